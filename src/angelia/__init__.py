@@ -1,0 +1,3 @@
+"""Angelia, a personal AI agent."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,21 @@
+"""Failures that a person or the model can act on. Each message names the cause and the fix."""
+
+
+class AngeliaError(Exception):
+    """Doors show the message as it is, with no traceback."""
+
+
+class ConfigError(AngeliaError):
+    """Bad usage or settings: trying again unchanged cannot help."""
+
+
+class StorageError(AngeliaError):
+    """The home cannot be read or written. What was committed before is intact."""
+
+
+class LeaseLostError(AngeliaError):
+    """Another process has taken the work over, so this one may no longer write."""
+
+
+class ToolError(AngeliaError):
+    """Raised by a tool. The model gets the message as the call's result."""

@@ -1,0 +1,1 @@
+"""Wire formats, and the servers that speak them. Internal."""
