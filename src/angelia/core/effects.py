@@ -1,0 +1,66 @@
+"""What a tool call touches. Scheduling and approval both follow from it."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Read(Struct, frozen=True):
+    """Reads a file, or anything below a folder."""
+
+    path: str
+
+
+class Write(Struct, frozen=True):
+    """Creates, changes or deletes a file."""
+
+    path: str
+
+
+class Run(Struct, frozen=True):
+    """Runs a shell command, which may touch any file."""
+
+    command: str
+    folder: str
+
+
+class Use(Struct, frozen=True):
+    """Needs something of the agent's own to itself, such as the task list. It needs no approval."""
+
+    name: str
+
+
+Effect = Read | Write | Run | Use
+
+
+class Verdict(Struct, frozen=True):
+    decision: Literal["allow", "ask", "deny"]
+    reason: str = ""
+
+
+def strictest(verdicts: Sequence[Verdict]) -> Verdict:
+    order = ("allow", "ask", "deny")
+    return max(verdicts, key=lambda verdict: order.index(verdict.decision), default=Verdict("allow"))
+
+
+def is_within(path: str, folder: str) -> bool:
+    """Both are absolute and resolved."""
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def conflict(first: Sequence[Effect] | None, second: Sequence[Effect] | None) -> bool:
+    """Whether two calls must not overlap. `None` is an undeclared call, which runs alone."""
+    if first is None or second is None:
+        return True
+    return any(_clash(one, other) for one in first for other in second)
+
+
+def _clash(one: Effect, other: Effect) -> bool:
+    if isinstance(one, Use) or isinstance(other, Use):
+        return one == other
+    if isinstance(one, Run) or isinstance(other, Run):
+        return True
+    if isinstance(one, Read) and isinstance(other, Read):
+        return False
+    return is_within(one.path, other.path) or is_within(other.path, one.path)

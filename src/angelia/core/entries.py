@@ -1,0 +1,156 @@
+"""The journal's entries: everything that the model saw or did.
+
+Stored entries must load forever. So fields are only ever added, with a default; a change of
+meaning gets a new kind; and a kind that this version does not know loads as `Unknown`.
+"""
+
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from angelia.core.messages import Json, ToolCall, ToolSpec, Usage
+
+FORMAT = 1
+
+ResultStatus = Literal["ok", "error", "invalid", "denied", "cancelled", "unknown"]
+Outcome = Literal["done", "budget", "looping", "failed", "cancelled", "interrupted"]
+
+
+class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="type"):
+    """The store sets `seq` and `time`. Within a conversation, `seq` only grows."""
+
+    seq: int = 0
+    time: float = 0.0
+
+
+class Prompt(Entry, frozen=True, tag="prompt"):
+    """Starts a prefix: what later requests open with."""
+
+    system: str
+    tools: list[ToolSpec]
+    sections: dict[str, str]  # name -> digest, to notice what has changed since
+    basis: str  # what it was built for; another basis needs another prompt
+
+
+class UserMessage(Entry, frozen=True, tag="user"):
+    """A person's words. The model sees `context` (the time, hook output) ahead of them."""
+
+    text: str
+    context: str = ""
+    steering: bool = False  # it joined a running turn instead of opening one
+    untrusted: bool = False
+    key: str = ""  # of the command that brought it
+    author: str = ""
+    reply_to: str = ""  # the chat whose outbox gets the answer
+    sections: dict[str, str] = {}  # the prompt sections that `context` brings up to date
+
+
+class Note(Entry, frozen=True, tag="note"):
+    """The runtime's own words to the model."""
+
+    reason: str
+    text: str
+
+
+class Reply(Entry, frozen=True, tag="reply"):
+    text: str = ""
+    calls: list[ToolCall] = []
+    reasoning: str = ""
+    cut_off: bool = False  # it hit the output limit
+    model: str = ""
+    usage: Usage = Usage()
+
+
+class ToolStarted(Entry, frozen=True, tag="tool_started"):
+    """Committed before a tool runs, so that a crash can never hide a side effect."""
+
+    call_id: str
+    name: str
+    subject: str = ""
+    repeatable: bool = False
+
+
+class ToolResult(Entry, frozen=True, tag="tool_result"):
+    call_id: str
+    name: str
+    status: ResultStatus
+    text: str
+    warning: str = ""  # the runtime's remark, which the model sees after the text
+    untrusted: bool = False
+    details: Json = {}  # for doors, such as a diff; the model does not see it
+
+
+class Moved(Entry, frozen=True, tag="moved"):
+    """The conversation's working folder changed."""
+
+    folder: str
+
+
+class Asked(Entry, frozen=True, tag="asked"):
+    """A request to a person. The id is a digest of what is asked, so an answer fits nothing else."""
+
+    id: str
+    kind: Literal["approval", "question"]
+    text: str
+    person: str  # who may answer
+    detail: str = ""
+    choices: list[str] = []
+
+
+class Answered(Entry, frozen=True, tag="answered"):
+    id: str
+    answer: str
+    person: str
+
+
+class Resumed(Entry, frozen=True, tag="resumed"):
+    """An unfinished turn was taken up again."""
+
+
+class Failure(Struct, frozen=True):
+    """A call that failed and was not made good later in its turn."""
+
+    name: str
+    subject: str
+    reason: str
+
+
+class TurnEnded(Entry, frozen=True, tag="turn_ended"):
+    outcome: Outcome
+    text: str = ""  # the answer
+    reason: str = ""  # why, unless the outcome is "done"
+    failures: list[Failure] = []
+
+
+class Custom(Entry, frozen=True, tag="custom"):
+    """A plugin's own record. The model does not see it."""
+
+    plugin: str
+    name: str
+    data: Any = None
+
+
+class Unknown(Entry, frozen=True, tag="unknown"):
+    """Written by a later version. It stays in the store untouched."""
+
+    kind: str
+    body: str
+
+
+_KINDS: dict[str, type[Entry]] = {
+    str(kind.__struct_config__.tag): kind for kind in Entry.__subclasses__() if kind is not Unknown
+}
+
+
+def encode_entry(entry: Entry) -> tuple[str, bytes]:
+    return str(entry.__struct_config__.tag), msgspec.json.encode(entry)
+
+
+def decode_entry(kind: str, version: int, body: bytes, seq: int, time: float) -> Entry:
+    if kind in _KINDS and version <= FORMAT:
+        try:
+            return msgspec.structs.replace(msgspec.json.decode(body, type=_KINDS[kind]), seq=seq, time=time)
+        except msgspec.DecodeError:
+            pass  # one odd entry must not lock a person out of the conversation
+    return Unknown(kind, body.decode(errors="replace"), seq=seq, time=time)

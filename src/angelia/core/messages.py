@@ -1,0 +1,39 @@
+"""The parts that journal entries and model requests are made of."""
+
+from typing import Any
+
+from msgspec import Struct
+
+Json = dict[str, Any]
+
+
+class ToolSpec(Struct, frozen=True):
+    """A tool as the model is told of it."""
+
+    name: str
+    description: str
+    parameters: Json
+
+
+class ToolCall(Struct, frozen=True, omit_defaults=True):
+    """A call that the model asked for. With a `fault` it is never run, and the model is told why."""
+
+    id: str
+    name: str
+    arguments: Json
+    fault: str = ""
+
+    @property
+    def subject(self) -> str:
+        """What the call is about, for people: its path or command, else its first text argument."""
+        values = [self.arguments.get("command"), self.arguments.get("path"), *self.arguments.values()]
+        return next((value for value in values if isinstance(value, str)), "")
+
+
+class Usage(Struct, frozen=True, omit_defaults=True):
+    """Tokens as the server reported them. `cached` is part of `input`, and `reasoning` of `output`."""
+
+    input: int = 0
+    output: int = 0
+    cached: int = 0
+    reasoning: int = 0

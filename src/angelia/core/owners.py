@@ -1,0 +1,42 @@
+"""Who things belong to."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Role = Literal["owner", "member", "guest"]
+State = Literal["idle", "running", "waiting", "stopped"]
+
+
+class Person(Struct, frozen=True):
+    id: str
+    name: str = ""
+    role: Role = "guest"
+
+
+class Chat(Struct, frozen=True):
+    """A place where people talk to the agent: this machine, or an address on a platform."""
+
+    id: str
+    platform: str
+    address: str = ""
+
+
+class Owner(Struct, frozen=True):
+    """A person in a chat, by their ids. The default is whoever owns the home, at this machine."""
+
+    person: str = "owner"
+    chat: str = "local"
+
+
+class ConversationInfo(Struct, frozen=True, kw_only=True):
+    id: str
+    owner: Owner = Owner()
+    door: str = ""
+    folder: str = ""  # where it was begun
+    workspace: str | None = None  # where changes need no approval; None if nowhere
+    parent: str | None = None  # set on a child conversation, which is erased with its parent
+    title: str = ""
+    state: State = "idle"  # "running" outlasts a crash; "stopped" was cancelled or failed
+    created: float = 0.0
+    updated: float = 0.0

@@ -1,0 +1,70 @@
+"""What `config.yaml` can say. Features declare their own sections through the sdk."""
+
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from angelia.core.errors import ConfigError
+
+T = TypeVar("T")
+
+Count = Annotated[int, Meta(ge=1)]
+Seconds = Annotated[float, Meta(gt=0)]
+
+
+class ModelSettings(Struct, frozen=True):
+    provider: str = "auto"
+    default: str = ""
+    base_url: str = ""
+    api_key: str = ""
+    context_length: Annotated[int, Meta(ge=1024)] | None = None
+    max_tokens: Count | None = None
+    first_token_timeout: Seconds | None = None  # by default, longer for a server nearby
+    stall_timeout: Seconds | None = None
+
+
+class LocalSettings(Struct, frozen=True):
+    threads: Count | None = None
+    idle_minutes: Seconds = 15
+
+
+class AgentSettings(Struct, frozen=True):
+    max_turns: Count = 90  # model calls in one turn
+    api_max_retries: Annotated[int, Meta(ge=0)] = 3
+    disabled_toolsets: list[str] = []
+
+
+class PluginSettings(Struct, frozen=True):
+    enabled: list[str] = []
+    disabled: list[str] = []
+
+
+class Settings(Struct, frozen=True):
+    model: ModelSettings = ModelSettings()
+    local: LocalSettings = LocalSettings()
+    agent: AgentSettings = AgentSettings()
+    plugins: PluginSettings = PluginSettings()
+    toolsets: list[str] | None = None  # None: all of them
+    timezone: str = ""
+
+
+Config = dict[str, Any]
+
+
+def read_section(value: Any, kind: type[T], name: str = "") -> T:
+    """Check a part of the config. A key with no value counts as left out."""
+    try:
+        return msgspec.convert(_without_nulls({} if value is None else value), kind, strict=False)
+    except msgspec.ValidationError as error:
+        problem, _, place = str(error).partition(" - at `$")
+        key = (name + place.rstrip("`")).lstrip(".")
+        raise ConfigError(
+            f"config.yaml: correct {key or 'the file'}. {problem.replace(' | null', '')}."
+        ) from None
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
+    return value

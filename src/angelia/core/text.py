@@ -1,0 +1,46 @@
+"""Small things done to text on every floor."""
+
+import hashlib
+import os
+import time
+
+
+def valid_text(text: str) -> str:
+    """Text that UTF-8 can encode: split surrogate pairs are joined, and lone halves replaced."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def head_and_tail(text: str, limit: int, advice: str = "") -> str:
+    """The start and the end of a text that is longer than `limit`, with a note between them."""
+    if len(text) <= limit:
+        return text
+    head = limit * 2 // 3
+    note = f"{len(text) - limit:,} characters left out" + (f"; {advice}" if advice else "")
+    return f"{text[:head]}\n[{note}]\n{text[len(text) - (limit - head) :]}"
+
+
+def one_line(text: str, limit: int = 100) -> str:
+    line = " ".join(text[: limit * 20].split())
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def digest(text: str | bytes) -> str:
+    return hashlib.sha256(text.encode() if isinstance(text, str) else text).hexdigest()[:16]
+
+
+def random_id(size: int = 8) -> str:
+    return os.urandom(size).hex()
+
+
+def conversation_id() -> str:
+    return f"{time.strftime('%Y%m%d_%H%M%S')}_{random_id(4)}"
+
+
+def suggestion(word: str, known: list[str]) -> str:
+    """A sentence naming the nearest known word, with a space in front; or nothing."""
+    import difflib
+
+    near = difflib.get_close_matches(word, known, n=1)
+    return f" Did you mean {near[0]}?" if near else ""

@@ -1,0 +1,1 @@
+"""Where commands run and files live. Internal: plugins import `angelia.sdk`."""

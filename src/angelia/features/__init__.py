@@ -1,0 +1,1 @@
+"""The built-in capabilities. Each is a plugin that imports `angelia.sdk` and nothing else of ours."""

@@ -1,0 +1,64 @@
+"""All that a plugin may touch. The names in `__all__` are public and stay; the submodules are not."""
+
+from angelia.core.effects import Effect, Read, Run, Use, Verdict, Write
+from angelia.core.entries import (
+    Answered,
+    Asked,
+    Custom,
+    Entry,
+    Reply,
+    ToolResult,
+    ToolStarted,
+    TurnEnded,
+    UserMessage,
+)
+from angelia.core.errors import ToolError
+from angelia.core.owners import ConversationInfo, Owner
+from angelia.core.text import head_and_tail
+from angelia.environments.base import Environment, Exit, FileInfo, Job, JobState
+from angelia.sdk.context import Context, ModelInfo
+from angelia.sdk.hooks import AfterTool, BeforeTool, TimerFired, TurnStarting
+from angelia.sdk.plugin import Plugin
+from angelia.sdk.storage import Collection, Storage
+from angelia.sdk.tools import Call, Output, Tool, WorkspacePath, tool
+
+__all__ = [
+    "AfterTool",
+    "Answered",
+    "Asked",
+    "BeforeTool",
+    "Call",
+    "Collection",
+    "Context",
+    "ConversationInfo",
+    "Custom",
+    "Effect",
+    "Entry",
+    "Environment",
+    "Exit",
+    "FileInfo",
+    "Job",
+    "JobState",
+    "ModelInfo",
+    "Output",
+    "Owner",
+    "Plugin",
+    "Read",
+    "Reply",
+    "Run",
+    "Storage",
+    "TimerFired",
+    "Tool",
+    "ToolError",
+    "ToolResult",
+    "ToolStarted",
+    "TurnEnded",
+    "TurnStarting",
+    "Use",
+    "UserMessage",
+    "Verdict",
+    "WorkspacePath",
+    "Write",
+    "head_and_tail",
+    "tool",
+]

@@ -1,0 +1,41 @@
+"""Moments at which a plugin can step in. To only watch, hook an entry class such as `TurnEnded`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from angelia.core.effects import Effect
+from angelia.core.entries import ResultStatus
+
+
+class TurnStarting(Struct, frozen=True):
+    """A message is about to enter the journal. Return text, and it rides on that message."""
+
+    text: str
+    first: bool
+
+
+class BeforeTool(Struct, frozen=True):
+    """A guard. Return a `Verdict` to ask or deny. The strictest wins, and an exception denies."""
+
+    name: str
+    arguments: dict[str, Any]
+    effects: Sequence[Effect] | None
+
+
+class AfterTool(Struct, frozen=True):
+    """Return text to replace the result's. An exception withholds the result."""
+
+    name: str
+    arguments: dict[str, Any]
+    status: ResultStatus
+    text: str
+
+
+class TimerFired(Struct, frozen=True):
+    """One of this plugin's own timers is due. It is cleared along with the handler's writes."""
+
+    key: str
+    due: float
+    value: Any

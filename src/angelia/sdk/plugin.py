@@ -1,0 +1,95 @@
+"""What `register(plugin)` is handed. Built-in features and a stranger's plugin get the same."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Generic, Literal, TypeVar
+
+from msgspec import Struct
+
+from angelia.core.settings import Config, read_section
+from angelia.sdk.context import Context
+from angelia.sdk.tools import Tool
+
+T = TypeVar("T")
+
+Tier = Literal["stable", "context", "volatile"]
+
+
+class Section(Struct, frozen=True):
+    tier: Tier
+    write: Callable[[Context], Awaitable[str]]
+
+
+class SlashCommand(Struct, frozen=True):
+    help: str
+    run: Callable[[Context, str], Awaitable[str]]
+
+
+class Toolset(Struct, frozen=True):
+    tools: Sequence[Tool]
+    includes: Sequence[str]
+
+
+class Contributions:
+    """What one plugin has registered. None of it takes effect unless `register` returns."""
+
+    def __init__(self, plugin: str) -> None:
+        self.plugin = plugin
+        self.toolsets: dict[str, Toolset] = {}
+        self.hooks: list[tuple[type, Callable[[Context, Any], Awaitable[Any]]]] = []
+        self.commands: dict[str, SlashCommand] = {}
+        self.sections: dict[str, Section] = {}
+        self.services: dict[object, object] = {}
+        self.tasks: list[Callable[[], Awaitable[None]]] = []
+        self.closers: list[Callable[[], Awaitable[None]]] = []
+        self.settings: dict[str, type] = {}
+
+
+class Owned(Struct, Generic[T], frozen=True):
+    """A contribution and the name of the plugin that made it."""
+
+    plugin: str
+    value: T
+
+
+class Plugin:
+    def __init__(self, contributions: Contributions, config: Config) -> None:
+        self._added = contributions
+        self._config = config
+
+    @property
+    def name(self) -> str:
+        return self._added.plugin
+
+    def settings(self, section: str, kind: type[T]) -> T:
+        """A section of `config.yaml`, checked against a `msgspec.Struct` or a dataclass."""
+        self._added.settings[section] = kind
+        return read_section(self._config.get(section), kind, section)
+
+    def tools(self, *tools: Tool, toolset: str = "", includes: Sequence[str] = ()) -> None:
+        """Add tools to a toolset, by default named after the plugin. It may include other toolsets."""
+        name = toolset or self.name
+        earlier = self._added.toolsets.get(name, Toolset((), ()))
+        self._added.toolsets[name] = Toolset((*earlier.tools, *tools), (*earlier.includes, *includes))
+
+    def hook(self, moment: type[T], handler: Callable[[Context, T], Awaitable[Any]]) -> None:
+        """Step in at a moment such as `BeforeTool`, or watch for an entry such as `TurnEnded`."""
+        self._added.hooks.append((moment, handler))
+
+    def command(self, name: str, help: str, run: Callable[[Context, str], Awaitable[str]]) -> None:
+        """A slash command for every door. It gets the rest of the line and returns what to show."""
+        self._added.commands[name] = SlashCommand(help, run)
+
+    def section(self, name: str, tier: Tier, write: Callable[[Context], Awaitable[str]]) -> None:
+        """A part of the system prompt. It is asked at each turn, and a change rides on that message."""
+        self._added.sections[name] = Section(tier, write)
+
+    def provide(self, protocol: Callable[..., T], service: T) -> None:
+        """Offer an object to other plugins, which find it by `ctx.service(protocol)`."""
+        self._added.services[protocol] = service
+
+    def background(self, task: Callable[[], Awaitable[None]]) -> None:
+        """Work that runs for as long as a long-running process does. One-shot runs skip it."""
+        self._added.tasks.append(task)
+
+    def on_close(self, close: Callable[[], Awaitable[None]]) -> None:
+        self._added.closers.append(close)

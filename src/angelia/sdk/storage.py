@@ -1,0 +1,155 @@
+"""Typed records, search, claims and timers, so that no feature writes SQL."""
+
+import contextlib
+import hashlib
+from collections.abc import AsyncIterator
+from typing import Any, Generic, Literal, TypeVar
+
+import msgspec
+
+from angelia.core.commands import Say
+from angelia.core.errors import LeaseLostError
+from angelia.core.owners import ConversationInfo
+from angelia.core.text import random_id
+from angelia.store.base import Store
+from angelia.store.changes import Change, ClearTimer, Delete, Enqueue, Post, Put, PutBlob, Shelf, Timer
+from angelia.store.leases import claim
+
+T = TypeVar("T")
+
+Scope = Literal["conversation", "chat", "person", "shared"]
+
+
+class Collection(Generic[T]):
+    """Declares records of one type, and who sees the same ones. Give new fields a default."""
+
+    def __init__(self, name: str, kind: type[T], scope: Scope = "conversation") -> None:
+        self.name = name
+        self.kind = kind
+        self.scope = scope
+
+
+class Storage:
+    """One plugin's storage, as one conversation's owner sees it.
+
+    Writes are held back. They commit when the tool, hook or command returns, in one transaction
+    with what it adds to the journal, and are dropped if it raises.
+    """
+
+    def __init__(self, store: Store, plugin: str, conversation: ConversationInfo, source: int | None) -> None:
+        self._store = store
+        self._plugin = plugin
+        self._conversation = conversation
+        self._source = source
+        self._pending: list[Change] = []
+
+    async def get(self, collection: Collection[T], key: str = "") -> T | None:
+        """The record, with this call's own writes applied."""
+        shelf = self._shelf(collection)
+        for change in reversed(self._pending):
+            if isinstance(change, Put | Delete) and (change.shelf, change.key) == (shelf, key):
+                value = change.value if isinstance(change, Put) else None
+                break
+        else:
+            value = await self._store.record(shelf, key)
+        return None if value is None else msgspec.json.decode(value, type=collection.kind)
+
+    async def items(self, collection: Collection[T], *, after: str = "", limit: int = 1000) -> dict[str, T]:
+        """Committed records in the order of their keys. Pass the last key as `after` for more."""
+        return _decoded(
+            collection, await self._store.records(self._shelf(collection), after=after, limit=limit)
+        )
+
+    async def search(self, collection: Collection[T], query: str, *, limit: int = 10) -> dict[str, T]:
+        """The committed records whose `text` matches plain words, best first."""
+        return _decoded(collection, await self._store.search(self._shelf(collection), query, limit))
+
+    def put(
+        self, collection: Collection[T], key: str, value: T, *, text: str = "", derived: bool = True
+    ) -> None:
+        """A `derived` record names the entry that led to it, and is erased with that entry."""
+        source = self._source if derived else None
+        encoded = msgspec.json.encode(value)
+        self._pending.append(
+            Put(self._shelf(collection), key, encoded, self._conversation.owner, text, source)
+        )
+
+    def delete(self, collection: Collection[T], key: str = "") -> None:
+        self._pending.append(Delete(self._shelf(collection), key))
+
+    def put_blob(self, data: bytes) -> str:
+        """Keep bytes for as long as the conversation lasts. Returns their hash."""
+        self._pending.append(PutBlob(self._conversation.id, data))
+        return hashlib.sha256(data).hexdigest()
+
+    async def blob(self, sha256: str) -> bytes | None:
+        return await self._store.blob(sha256)
+
+    def set_timer(self, key: str, due: float, value: Any = None) -> None:
+        """At that Unix time or later, some long-running process calls this plugin's `TimerFired` hook."""
+        self._pending.append(Timer(self._plugin, key, due, self._conversation.id, msgspec.json.encode(value)))
+
+    def clear_timer(self, key: str) -> None:
+        self._pending.append(ClearTimer(self._plugin, key))
+
+    def enqueue(self, text: str, *, key: str = "", steer: bool = False, untrusted: bool = False) -> None:
+        """Put a message in this conversation's inbox. A key that was used before is ignored."""
+        message = Say(text, steer=steer, untrusted=untrusted)
+        self._pending.append(Enqueue(self._conversation.id, self._key(key), message))
+
+    def post(self, text: str, *, key: str = "") -> None:
+        """Put text in the outbox of this conversation's chat. A key that was used before is ignored."""
+        self._pending.append(Post(self._conversation.owner.chat, self._key(key), text, self._conversation.id))
+
+    async def commit(self) -> None:
+        """Commit the writes so far, without waiting for the return."""
+        if changes := self._drain():
+            await self._store.commit(*changes)
+
+    async def erase(self, collection: Collection[T], key: str = "") -> None:
+        """Commit now, with this record deleted and its traces overwritten."""
+        self.delete(collection, key)
+        await self.commit()
+        await self._store.scrub()
+
+    @contextlib.asynccontextmanager
+    async def claim(self, name: str) -> AsyncIterator[bool]:
+        """Yields whether this block alone, of all processes, has the name.
+
+        Its writes commit as it ends, and only if the claim was not lost meanwhile.
+        """
+        async with claim(self._store, self._key(name)) as lease:
+            yield lease is not None
+            if lease and (changes := self._drain()):
+                try:
+                    await self._store.commit(lease, *changes)
+                except LeaseLostError:
+                    raise TimeoutError(f"The claim {name!r} expired, so its writes were dropped.") from None
+
+    def _drain(self) -> list[Change]:
+        changes, self._pending = self._pending, []
+        return changes
+
+    def _key(self, key: str) -> str:
+        return f"plugin:{self._plugin}:{key or random_id()}"
+
+    def _shelf(self, collection: Collection[T]) -> Shelf:
+        name, owner = f"{self._plugin}/{collection.name}", self._conversation.owner
+        match collection.scope:
+            case "conversation":
+                return Shelf(name, conversation=self._conversation.id)
+            case "chat":
+                return Shelf(name, chat=owner.chat)
+            case "person":
+                return Shelf(name, person=owner.person)
+            case "shared":
+                return Shelf(name)
+
+
+def pending_writes(storage: Storage) -> list[Change]:
+    """Hands the held-back writes to the runtime, which commits them."""
+    return storage._drain()
+
+
+def _decoded(collection: Collection[T], rows: list[tuple[str, bytes]]) -> dict[str, T]:
+    return {key: msgspec.json.decode(value, type=collection.kind) for key, value in rows}

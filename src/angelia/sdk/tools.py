@@ -1,0 +1,143 @@
+"""A tool is a typed function. Its schema comes from the signature, its effects from the arguments."""
+
+import asyncio
+import inspect
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Annotated, Any, Literal, overload
+
+import msgspec
+from msgspec import Struct
+
+from angelia.core.effects import Effect
+from angelia.core.messages import Json, ToolSpec
+from angelia.core.text import valid_text
+from angelia.sdk.context import Context
+from angelia.sdk.signature import RESOLVE, Signature
+
+WorkspacePath = Annotated[str, RESOLVE]
+"""A path that arrives absolute, with links resolved, before effects are computed."""
+
+
+class Call(SimpleNamespace):
+    """A call's checked arguments as attributes, with defaults filled in, and its `ctx`."""
+
+    ctx: Context
+
+
+class Output(Struct, frozen=True):
+    """A result that needs more than its text."""
+
+    text: str
+    failed: bool = False
+    untrusted: bool = False  # the text comes from the web, mail or a stranger
+    details: Json = {}  # for doors only
+
+
+Effects = Sequence[Effect] | Callable[[Call], Sequence[Effect] | Awaitable[Sequence[Effect]]]
+Function = Callable[..., Any]
+AfterCrash = Literal["report", "repeat"]
+
+
+class Tool:
+    """Made by `@tool`, which describes the options."""
+
+    def __init__(
+        self,
+        function: Function,
+        *,
+        name: str = "",
+        effects: Effects | None = None,
+        after_crash: AfterCrash | Callable[[Call], AfterCrash] = "report",
+        deferred: bool = True,
+        essential: Sequence[str] | None = None,
+        polls: bool = False,
+    ) -> None:
+        self.name = name or function.__name__
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
+            raise ValueError(f"{self.name!r} cannot name a tool: use up to 64 letters, digits, _ and -.")
+        self.description = inspect.cleandoc(function.__doc__ or "")
+        self.deferred = deferred
+        self.polls = polls
+        self._function = function
+        self._effects = effects
+        self._after_crash = after_crash
+        self._essential = essential
+
+    @cached_property
+    def _signature(self) -> Signature:
+        return Signature(self._function)
+
+    @property
+    def summary(self) -> str:
+        return " ".join(self.description.split("\n\n")[0].split())
+
+    def spec(self, *, brief: bool = False) -> ToolSpec:
+        if brief:
+            return ToolSpec(self.name, self.summary, self._signature.schema(self._essential))
+        return ToolSpec(self.name, " ".join(self.description.split()), self._signature.schema(None))
+
+    async def bind(self, ctx: Context, arguments: Json) -> Call:
+        """Check and complete the model's arguments. Raises `ToolError` if they do not fit."""
+        values = self._signature.check(arguments)
+        for name in self._signature.paths:
+            if values[name] is not None:
+                values[name] = await ctx.env.resolve(values[name], ctx.folder)
+        return Call(ctx=ctx, **values)
+
+    async def effects(self, call: Call) -> Sequence[Effect] | None:
+        if not callable(self._effects):
+            return self._effects
+        effects = self._effects(call)
+        return await effects if inspect.isawaitable(effects) else effects
+
+    def repeatable(self, call: Call) -> bool:
+        return (self._after_crash(call) if callable(self._after_crash) else self._after_crash) == "repeat"
+
+    async def run(self, call: Call) -> Output:
+        arguments = dict(vars(call))
+        if not self._signature.takes_context:
+            del arguments["ctx"]
+        if inspect.iscoroutinefunction(self._function):
+            value = await self._function(**arguments)
+        else:
+            value = await asyncio.to_thread(self._function, **arguments)
+        if isinstance(value, Output):
+            return msgspec.structs.replace(value, text=valid_text(value.text))
+        return Output(valid_text(value) if isinstance(value, str) else msgspec.json.encode(value).decode())
+
+
+@overload
+def tool(function: Function, /) -> Tool: ...
+
+
+@overload
+def tool(
+    *,
+    name: str = "",
+    effects: Effects | None = None,
+    after_crash: AfterCrash | Callable[[Call], AfterCrash] = "report",
+    deferred: bool = True,
+    essential: Sequence[str] | None = None,
+    polls: bool = False,
+) -> Callable[[Function], Tool]: ...
+
+
+def tool(function: Function | None = None, /, **options: Any) -> Tool | Callable[[Function], Tool]:
+    """Make a tool of a function. A parameter named `ctx` gets the `Context`.
+
+    The docstring describes it, and `Annotated[T, "text"]` a parameter. It returns text, an
+    `Output` or anything that JSON can hold, and raises `ToolError` to fail.
+
+    effects: what it touches, or a function that tells from the `Call`. Left out, the tool runs
+        alone and needs approval.
+    after_crash: "repeat" if running it twice is harmless; else the model hears "outcome unknown".
+    deferred: False puts its schema in every request, which costs tokens.
+    essential: the parameters that a small model is shown, with the docstring's first paragraph.
+    polls: the same call with the same result is waiting, not a loop.
+    """
+    if function is not None:
+        return Tool(function)
+    return lambda function: Tool(function, **options)

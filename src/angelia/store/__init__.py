@@ -1,0 +1,1 @@
+"""Persistence. Internal: plugins use `angelia.sdk.Storage`."""

@@ -1,0 +1,105 @@
+"""What every store provides. `tests/store/test_contract.py` holds each implementation to it."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+from angelia.core.commands import Command
+from angelia.core.entries import Entry
+from angelia.core.messages import Usage
+from angelia.core.owners import Chat, ConversationInfo, Person, State
+from angelia.store.changes import Change, Lease, Post, Shelf, Timer
+
+WRITER_PREFIX = "conversation:"
+
+
+def writer_lease(conversation: str) -> str:
+    """The name of the lease that appending to a conversation needs."""
+    return WRITER_PREFIX + conversation
+
+
+class Queued(Struct, frozen=True):
+    key: str
+    command: Command
+
+
+class Store(Protocol):
+    """Methods raise `StorageError` if the medium fails. A commit that returned is durable."""
+
+    async def commit(self, *changes: Change) -> list[Entry]:
+        """Apply all or none, and return the appended entries, numbered.
+
+        Raises `LeaseLostError` if a lease among the changes has passed to someone else.
+        """
+
+    async def person(self, person: str) -> Person | None: ...
+
+    async def chat(self, chat: str) -> Chat | None: ...
+
+    async def conversation(self, conversation: str) -> ConversationInfo | None: ...
+
+    async def conversations(
+        self,
+        *,
+        person: str | None = None,
+        folder: str | None = None,
+        id_prefix: str | None = None,
+        states: Sequence[State] | None = None,
+        limit: int = 50,
+    ) -> list[ConversationInfo]:
+        """Those that are nobody's child, the latest active first."""
+
+    async def branch(self, conversation: str) -> list[Entry]:
+        """The entries from the first to the head."""
+
+    async def entries(self, conversation: str, after: int) -> list[Entry]:
+        """All that this conversation appended after that number."""
+
+    async def inbox(self, conversation: str) -> list[Queued]:
+        """Waiting commands, oldest first."""
+
+    async def backlog(self) -> list[str]:
+        """Conversations with waiting commands, the longest waiting first."""
+
+    async def outbox(self, chat: str | None = None) -> list[Post]:
+        """Undelivered posts, oldest first."""
+
+    async def blob(self, sha256: str) -> bytes | None: ...
+
+    async def record(self, shelf: Shelf, key: str) -> bytes | None: ...
+
+    async def records(self, shelf: Shelf, *, after: str = "", limit: int = 1000) -> list[tuple[str, bytes]]:
+        """Keys and values, in the order of the keys."""
+
+    async def search(self, shelf: Shelf, query: str, limit: int = 10) -> list[tuple[str, bytes]]:
+        """The records whose text best matches plain words."""
+
+    async def timers(self, due_by: float) -> list[Timer]: ...
+
+    async def spent(self, conversation: str) -> dict[str, Usage]:
+        """Tokens by purpose."""
+
+    async def acquire(self, name: str, seconds: float) -> Lease | None:
+        """None if it is held. It is free once it expires, or its holder on this machine dies."""
+
+    async def renew(self, lease: Lease, seconds: float) -> bool: ...
+
+    async def release(self, lease: Lease) -> None: ...
+
+    async def held(self, prefix: str) -> list[str]:
+        """The names of the live leases that start so."""
+
+    async def erase_conversation(self, conversation: str) -> list[str]:
+        """Remove it with its children and all derived from them, past recovery. Returns their ids.
+
+        Entries that a fork shares become the fork's.
+        """
+
+    async def erase_person(self, person: str) -> list[str]:
+        """Remove a person and all that they own. Returns the ids of their conversations."""
+
+    async def scrub(self) -> None:
+        """Overwrite what deleted records left behind in indexes and logs."""
+
+    async def close(self) -> None: ...

@@ -1,0 +1,151 @@
+"""Every write is one of these values, and any number of them commit as one transaction."""
+
+from msgspec import Struct
+
+from angelia.core.commands import Command
+from angelia.core.entries import Entry
+from angelia.core.messages import Usage
+from angelia.core.owners import Chat, ConversationInfo, Owner, Person, State
+
+
+class Lease(Struct, frozen=True):
+    """The sole right to something. In a commit, it makes the commit fail unless it is still held."""
+
+    name: str
+    fence: int
+
+
+class SavePerson(Struct, frozen=True):
+    person: Person
+
+
+class SaveChat(Struct, frozen=True):
+    chat: Chat
+
+
+class Create(Struct, frozen=True):
+    """A conversation, unless its id exists. A fork shares another's journal up to `fork_at`."""
+
+    info: ConversationInfo
+    fork_at: int | None = None
+
+
+class Update(Struct, frozen=True):
+    conversation: str
+    state: State | None = None
+    title: str | None = None
+
+
+class Append(Struct, frozen=True):
+    """Needs the conversation's lease in the same commit. `after` branches off an earlier entry."""
+
+    conversation: str
+    entry: Entry
+    after: int | None = None
+
+
+class Enqueue(Struct, frozen=True):
+    """Ignored if the key was ever seen."""
+
+    conversation: str
+    key: str
+    command: Command
+
+
+class Consume(Struct, frozen=True):
+    """Take a command out of the inbox. Its key stays known."""
+
+    key: str
+
+
+class Post(Struct, frozen=True):
+    """Put text in a chat's outbox. Ignored if the key was ever seen."""
+
+    chat: str
+    key: str
+    text: str
+    conversation: str
+
+
+class Delivered(Struct, frozen=True):
+    key: str
+
+
+class PutBlob(Struct, frozen=True):
+    """Bytes, kept once under their SHA-256 for as long as some conversation has them."""
+
+    conversation: str
+    data: bytes
+
+
+class Shelf(Struct, frozen=True):
+    """A collection as one owner sees it. Each field that is set narrows it, and owns what is on it."""
+
+    collection: str
+    person: str | None = None
+    chat: str | None = None
+    conversation: str | None = None
+
+
+class Put(Struct, frozen=True):
+    """A feature's record. `text` makes it searchable. It is erased with its `source` entry."""
+
+    shelf: Shelf
+    key: str
+    value: bytes
+    owner: Owner
+    text: str = ""
+    source: int | None = None
+
+
+class Delete(Struct, frozen=True):
+    shelf: Shelf
+    key: str
+
+
+class Timer(Struct, frozen=True):
+    """Sets a timer, in place of any with the same name and key."""
+
+    name: str
+    key: str
+    due: float
+    conversation: str
+    value: bytes = b"null"
+
+
+class ClearTimer(Struct, frozen=True):
+    """With `due`, only if the timer has not been set anew since."""
+
+    name: str
+    key: str
+    due: float | None = None
+
+
+class Spend(Struct, frozen=True):
+    """A line in the ledger of model calls. It holds no text, and outlasts its conversation."""
+
+    conversation: str
+    person: str
+    purpose: str
+    model: str
+    usage: Usage
+
+
+Change = (
+    Lease
+    | SavePerson
+    | SaveChat
+    | Create
+    | Update
+    | Append
+    | Enqueue
+    | Consume
+    | Post
+    | Delivered
+    | PutBlob
+    | Put
+    | Delete
+    | Timer
+    | ClearTimer
+    | Spend
+)
