@@ -1,0 +1,5 @@
+"""Commands and files on this machine."""
+
+from angelia.environments.local.environment import LocalEnvironment
+
+__all__ = ["LocalEnvironment"]
