@@ -122,6 +122,15 @@ class TurnEnded(Entry, frozen=True, tag="turn_ended"):
     reason: str = ""  # why, unless the outcome is "done"
     failures: list[Failure] = []
 
+    @property
+    def remarks(self) -> list[str]:
+        """What every door shows beside the answer, a line each."""
+        lines = [
+            f"Did not succeed: {each.name} {each.subject}".rstrip() + f": {each.reason}"
+            for each in self.failures
+        ]
+        return [*lines, self.reason] if self.reason else lines
+
 
 class Custom(Entry, frozen=True, tag="custom"):
     """A plugin's own record. The model does not see it."""

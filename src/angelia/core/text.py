@@ -1,5 +1,6 @@
 """Small things done to text on every floor."""
 
+import codecs
 import hashlib
 import os
 import time
@@ -10,6 +11,12 @@ def valid_text(text: str) -> str:
     if text.isascii():
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def decode_text(data: bytes) -> str:
+    """A file that a person wrote: UTF-8, or UTF-16 as Windows saves it. Line ends become LF."""
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if wide else "utf-8-sig", "replace").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def head_and_tail(text: str, limit: int, advice: str = "") -> str:

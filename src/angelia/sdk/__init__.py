@@ -14,7 +14,7 @@ from angelia.core.entries import (
 )
 from angelia.core.errors import ToolError
 from angelia.core.owners import ConversationInfo, Owner
-from angelia.core.text import head_and_tail
+from angelia.core.text import decode_text, head_and_tail
 from angelia.environments.base import Environment, Exit, FileInfo, Job, JobState
 from angelia.sdk.context import Context, ModelInfo
 from angelia.sdk.hooks import AfterTool, BeforeTool, TimerFired, TurnStarting
@@ -59,6 +59,7 @@ __all__ = [
     "Verdict",
     "WorkspacePath",
     "Write",
+    "decode_text",
     "head_and_tail",
     "tool",
 ]

@@ -50,7 +50,7 @@ class Context(Protocol):
 
     @property
     def scratch(self) -> Path:
-        """A folder, made on first use, that tools may read unasked and that is erased with the conversation."""
+        """A folder that tools may read unasked. It is made on first use and erased with the conversation."""
 
     @property
     def folder(self) -> str:

@@ -2,7 +2,7 @@
 
 import contextlib
 import hashlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any, Generic, Literal, TypeVar
 
 import msgspec
@@ -36,7 +36,9 @@ class Storage:
     with what it adds to the journal, and are dropped if it raises.
     """
 
-    def __init__(self, store: Store, plugin: str, conversation: ConversationInfo, source: int | None) -> None:
+    def __init__(
+        self, store: Store, plugin: str, conversation: ConversationInfo, source: Callable[[], int | None]
+    ) -> None:
         self._store = store
         self._plugin = plugin
         self._conversation = conversation
@@ -54,7 +56,9 @@ class Storage:
             value = await self._store.record(shelf, key)
         return None if value is None else msgspec.json.decode(value, type=collection.kind)
 
-    async def items(self, collection: Collection[T], *, after: str = "", limit: int = 1000) -> dict[str, T]:
+    async def items(
+        self, collection: Collection[T], *, after: str | None = None, limit: int = 1000
+    ) -> dict[str, T]:
         """Committed records in the order of their keys. Pass the last key as `after` for more."""
         return _decoded(
             collection, await self._store.records(self._shelf(collection), after=after, limit=limit)
@@ -68,7 +72,7 @@ class Storage:
         self, collection: Collection[T], key: str, value: T, *, text: str = "", derived: bool = True
     ) -> None:
         """A `derived` record names the entry that led to it, and is erased with that entry."""
-        source = self._source if derived else None
+        source = self._source() if derived else None
         encoded = msgspec.json.encode(value)
         self._pending.append(
             Put(self._shelf(collection), key, encoded, self._conversation.owner, text, source)

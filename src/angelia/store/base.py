@@ -69,7 +69,9 @@ class Store(Protocol):
 
     async def record(self, shelf: Shelf, key: str) -> bytes | None: ...
 
-    async def records(self, shelf: Shelf, *, after: str = "", limit: int = 1000) -> list[tuple[str, bytes]]:
+    async def records(
+        self, shelf: Shelf, *, after: str | None = None, limit: int = 1000
+    ) -> list[tuple[str, bytes]]:
         """Keys and values, in the order of the keys."""
 
     async def search(self, shelf: Shelf, query: str, limit: int = 10) -> list[tuple[str, bytes]]:
@@ -91,7 +93,7 @@ class Store(Protocol):
         """The names of the live leases that start so."""
 
     async def erase_conversation(self, conversation: str) -> list[str]:
-        """Remove it with its children and all derived from them, past recovery. Returns their ids.
+        """Remove it with its children and all that is derived from them. Returns their ids.
 
         Entries that a fork shares become the fork's.
         """
@@ -100,6 +102,6 @@ class Store(Protocol):
         """Remove a person and all that they own. Returns the ids of their conversations."""
 
     async def scrub(self) -> None:
-        """Overwrite what deleted records left behind in indexes and logs."""
+        """Overwrite what deletions left behind in indexes and logs. It completes an erasure."""
 
     async def close(self) -> None: ...

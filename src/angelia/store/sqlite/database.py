@@ -1,0 +1,145 @@
+"""One connection on one thread, so that the event loop never waits for the disk."""
+
+import asyncio
+import contextlib
+import errno
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from angelia.core.errors import StorageError
+from angelia.store.sqlite.filesystem import supports_wal
+
+T = TypeVar("T")
+
+MIGRATIONS = Path(__file__).parent / "migrations"
+BUSY_SECONDS = 30
+
+
+class Database:
+    """Connects on first use. The file is never opened outside SQLite, as that would drop its locks."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="angelia-store")
+        self._connection: sqlite3.Connection | None = None
+
+    async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """Work runs in the order given, and to its end even if the caller is cancelled."""
+        return await asyncio.get_running_loop().run_in_executor(self._thread, self._run, work)
+
+    async def transact(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        def atomically(db: sqlite3.Connection) -> T:
+            with _transaction(db):
+                return work(db)
+
+        return await self.run(atomically)
+
+    async def close(self) -> None:
+        await asyncio.get_running_loop().run_in_executor(self._thread, self._disconnect)
+        self._thread.shutdown()
+
+    def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        try:
+            if self._connection is None:
+                self._connection = _connect(self._path)
+            return work(self._connection)
+        except (sqlite3.DatabaseError, OSError) as error:
+            raise StorageError(explain(error, self._path or Path("memory"))) from error
+
+    def _disconnect(self) -> None:
+        if self._connection:
+            self._connection.close()
+
+
+def explain(error: Exception, path: Path) -> str:
+    """The cause of a failure to use a file in the home, and the fix."""
+    name = getattr(error, "sqlite_errorname", "") or errno.errorcode.get(getattr(error, "errno", 0), "")
+    intact = "What was saved before is intact; `angelia resume` finishes an interrupted turn."
+    if name in ("SQLITE_FULL", "ENOSPC", "EDQUOT", "SQLITE_IOERR_SHMSIZE"):
+        return f"The disk that holds {path} is full. Free some space. {intact}"
+    if name.startswith(("SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_PERM", "EROFS", "EACCES", "EPERM")):
+        return f"{path} cannot be written. Make it and its folder writable, or set ANGELIA_HOME. {intact}"
+    if name.startswith("SQLITE_BUSY"):
+        return f"Another program has kept {path} locked for {BUSY_SECONDS} s. Close it and try again."
+    if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+        return f"{path} is damaged ({error}). Restore a copy of it, or move it away to start afresh."
+    if name.startswith("SQLITE_CONSTRAINT_FOREIGNKEY"):
+        return "Nothing was saved: the conversation, person or chat does not exist, or has been erased."
+    return f"{path} could not be used ({error}). Check the disk, its free space and your quota. {intact}"
+
+
+@contextlib.contextmanager
+def _transaction(db: sqlite3.Connection) -> Iterator[None]:
+    db.execute("BEGIN IMMEDIATE")
+    try:
+        yield
+        db.execute("COMMIT")
+    except BaseException:
+        if db.in_transaction:  # after some errors SQLite has rolled back already
+            db.execute("ROLLBACK")
+        raise
+
+
+def _connect(path: Path | None) -> sqlite3.Connection:
+    db = sqlite3.connect(path or ":memory:", timeout=BUSY_SECONDS, isolation_level=None)
+    try:
+        if path:
+            if path.stat().st_mode & 0o077:
+                os.chmod(path, 0o600)  # the side files take their mode from this one
+            _set_journal_mode(db, "WAL" if supports_wal(path.parent) else "DELETE")
+        for setting in ("foreign_keys = ON", "synchronous = FULL", "fullfsync = ON", "secure_delete = ON"):
+            db.execute(f"PRAGMA {setting}")
+        migrate(db, sorted(MIGRATIONS.glob("*.sql")))
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def _set_journal_mode(db: sqlite3.Connection, mode: str) -> None:
+    # While two processes change the mode at once, SQLite fails one without waiting.
+    deadline = time.monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            db.execute(f"PRAGMA journal_mode = {mode}")
+            return
+        except sqlite3.OperationalError as error:
+            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)
+
+
+def migrate(db: sqlite3.Connection, scripts: list[Path]) -> None:
+    """Bring the schema up to date, all or nothing. Script N makes version N."""
+    if _version(db) == len(scripts):
+        return
+    with _transaction(db):
+        version = _version(db)  # again, now that no other process can be migrating
+        if version > len(scripts):
+            raise StorageError(
+                f"This home was written by a later Angelia (format {version}; this one knows {len(scripts)})."
+                " Nothing was changed. Upgrade Angelia to open it."
+            )
+        for script in scripts[version:]:
+            for statement in _statements(script.read_text(encoding="utf-8")):
+                db.execute(statement)
+        db.execute(f"PRAGMA user_version = {len(scripts)}")
+
+
+def _version(db: sqlite3.Connection) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _statements(script: str) -> Iterator[str]:
+    # `executescript` would commit the transaction that it is part of.
+    statement = ""
+    for line in script.splitlines(keepends=True):
+        statement += line
+        if sqlite3.complete_statement(statement):
+            yield statement
+            statement = ""

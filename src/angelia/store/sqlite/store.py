@@ -1,0 +1,200 @@
+"""`Store`, on SQLite."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from sqlite3 import Connection
+from typing import Any
+
+import msgspec
+
+from angelia.core.commands import Command
+from angelia.core.entries import Entry, decode_entry
+from angelia.core.messages import Usage
+from angelia.core.owners import Chat, ConversationInfo, Owner, Person, State
+from angelia.store.base import Queued
+from angelia.store.changes import Change, Lease, Post, Shelf, Timer
+from angelia.store.presence import Presence
+from angelia.store.sqlite import erasure
+from angelia.store.sqlite.database import Database
+from angelia.store.sqlite.search import match_any
+from angelia.store.sqlite.writes import apply, shelf_name
+
+_INFO = ("id", "door", "folder", "workspace", "parent", "title", "state", "created", "updated")
+_CONVERSATIONS = f"SELECT person, chat, {', '.join(_INFO)} FROM conversations"
+_ENTRIES = "SELECT kind, version, coalesce(body, data), seq, time FROM entries LEFT JOIN blobs ON hash = blob"
+_commands: msgspec.json.Decoder[Command] = msgspec.json.Decoder(Command)
+
+
+class SqliteStore:
+    """With no path, it lives in memory."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._db = Database(path)
+        self._presence = Presence(path.parent / "run" if path else None)
+
+    async def commit(self, *changes: Change) -> list[Entry]:
+        return await self._db.transact(lambda db: apply(db, changes))
+
+    async def person(self, person: str) -> Person | None:
+        rows = await self._rows("SELECT id, name, role FROM people WHERE id = ?", person)
+        return Person(*rows[0]) if rows else None
+
+    async def chat(self, chat: str) -> Chat | None:
+        rows = await self._rows("SELECT id, platform, address FROM chats WHERE id = ?", chat)
+        return Chat(*rows[0]) if rows else None
+
+    async def conversation(self, conversation: str) -> ConversationInfo | None:
+        rows = await self._rows(f"{_CONVERSATIONS} WHERE id = ?", conversation)
+        return _info(*rows[0]) if rows else None
+
+    async def conversations(
+        self,
+        *,
+        person: str | None = None,
+        folder: str | None = None,
+        id_prefix: str | None = None,
+        states: Sequence[State] | None = None,
+        limit: int = 50,
+    ) -> list[ConversationInfo]:
+        filters = {
+            "person = ?": person,
+            "folder = ?": folder,
+            "instr(id, ?) = 1": id_prefix,
+            "instr(?, state)": None if states is None else " ".join(states),
+        }
+        used = {clause: value for clause, value in filters.items() if value is not None}
+        where = " AND ".join(["parent IS NULL", *used])
+        query = f"{_CONVERSATIONS} WHERE {where} ORDER BY updated DESC LIMIT ?"
+        return [_info(*row) for row in await self._rows(query, *used.values(), limit)]
+
+    async def branch(self, conversation: str) -> list[Entry]:
+        return await self._entries(
+            "WITH RECURSIVE branch (seq) AS (SELECT head FROM conversations WHERE id = ?"
+            " UNION ALL SELECT parent FROM entries JOIN branch USING (seq))"
+            f" {_ENTRIES} WHERE seq IN branch ORDER BY seq",
+            conversation,
+        )
+
+    async def entries(self, conversation: str, after: int) -> list[Entry]:
+        return await self._entries(
+            f"{_ENTRIES} WHERE conversation = ? AND seq > ? ORDER BY seq", conversation, after
+        )
+
+    async def inbox(self, conversation: str) -> list[Queued]:
+        query = "SELECT key, command FROM inbox WHERE conversation = ? AND command IS NOT NULL ORDER BY id"
+        return [
+            Queued(key, _commands.decode(command)) for key, command in await self._rows(query, conversation)
+        ]
+
+    async def backlog(self) -> list[str]:
+        query = (
+            "SELECT conversation FROM inbox WHERE command IS NOT NULL GROUP BY conversation ORDER BY min(id)"
+        )
+        return [row[0] for row in await self._rows(query)]
+
+    async def outbox(self, chat: str | None = None) -> list[Post]:
+        rows = await self._rows(
+            "SELECT chat, key, text, conversation FROM outbox"
+            " WHERE text IS NOT NULL AND chat = coalesce(?, chat) ORDER BY id",
+            chat,
+        )
+        return [Post(*row) for row in rows]
+
+    async def blob(self, sha256: str) -> bytes | None:
+        rows = await self._rows("SELECT data FROM blobs WHERE hash = ?", sha256)
+        return bytes(rows[0][0]) if rows else None
+
+    async def record(self, shelf: Shelf, key: str) -> bytes | None:
+        rows = await self._rows(
+            "SELECT value FROM records WHERE shelf = ? AND key = ?", shelf_name(shelf), key
+        )
+        return bytes(rows[0][0]) if rows else None
+
+    async def records(
+        self, shelf: Shelf, *, after: str | None = None, limit: int = 1000
+    ) -> list[tuple[str, bytes]]:
+        comparison = ">=" if after is None else ">"
+        query = f"SELECT key, value FROM records WHERE shelf = ? AND key {comparison} ? ORDER BY key LIMIT ?"
+        return await self._rows(query, shelf_name(shelf), after or "", limit)
+
+    async def search(self, shelf: Shelf, query: str, limit: int = 10) -> list[tuple[str, bytes]]:
+        if not (words := match_any(query)):
+            return []
+        return await self._rows(
+            "SELECT key, value FROM record_text JOIN records ON id = record_text.rowid"
+            " WHERE record_text MATCH ? AND shelf = ? ORDER BY rank LIMIT ?",
+            words,
+            shelf_name(shelf),
+            limit,
+        )
+
+    async def timers(self, due_by: float) -> list[Timer]:
+        query = "SELECT name, key, due, conversation, value FROM timers WHERE due <= ? ORDER BY due"
+        return [Timer(*row) for row in await self._rows(query, due_by)]
+
+    async def spent(self, conversation: str) -> dict[str, Usage]:
+        rows = await self._rows(
+            "SELECT purpose, sum(input), sum(output), sum(cached), sum(reasoning) FROM ledger"
+            " WHERE conversation = ? GROUP BY purpose",
+            conversation,
+        )
+        return {purpose: Usage(*tokens) for purpose, *tokens in rows}
+
+    async def acquire(self, name: str, seconds: float) -> Lease | None:
+        def take(db: Connection) -> Lease | None:
+            self._presence.announce()
+            row = db.execute("SELECT host, holder, expires FROM leases WHERE name = ?", (name,)).fetchone()
+            if row and self._is_live(*row):
+                return None
+            fence = db.execute(
+                "INSERT OR REPLACE INTO leases (name, host, holder, expires) VALUES (?, ?, ?, ?)",
+                (name, self._presence.host, self._presence.id, time.time() + seconds),
+            ).lastrowid
+            return Lease(name, fence or 0)
+
+        return await self._db.transact(take)
+
+    async def renew(self, lease: Lease, seconds: float) -> bool:
+        query = "UPDATE leases SET expires = ? WHERE fence = ?"
+        return await self._db.run(
+            lambda db: db.execute(query, (time.time() + seconds, lease.fence)).rowcount > 0
+        )
+
+    async def release(self, lease: Lease) -> None:
+        await self._rows("DELETE FROM leases WHERE fence = ?", lease.fence)
+
+    async def held(self, prefix: str) -> list[str]:
+        def live(db: Connection) -> list[str]:
+            rows = db.execute(
+                "SELECT name, host, holder, expires FROM leases WHERE instr(name, ?) = 1", (prefix,)
+            )
+            return [name for name, *holder in rows.fetchall() if self._is_live(*holder)]
+
+        return await self._db.run(live)
+
+    async def erase_conversation(self, conversation: str) -> list[str]:
+        return await self._db.transact(lambda db: erasure.erase_conversations(db, [conversation]))
+
+    async def erase_person(self, person: str) -> list[str]:
+        return await self._db.transact(lambda db: erasure.erase_person(db, person))
+
+    async def scrub(self) -> None:
+        await self._db.run(erasure.scrub)
+
+    async def close(self) -> None:
+        await self._db.close()
+        self._presence.withdraw()
+
+    def _is_live(self, host: str, holder: str, expires: float) -> bool:
+        return expires > time.time() and not self._presence.has_died(host, holder)
+
+    async def _rows(self, query: str, *values: object) -> list[Any]:
+        return await self._db.run(lambda db: db.execute(query, values).fetchall())
+
+    async def _entries(self, query: str, *values: object) -> list[Entry]:
+        return await self._db.run(lambda db: [decode_entry(*row) for row in db.execute(query, values)])
+
+
+def _info(person: str, chat: str, *values: Any) -> ConversationInfo:
+    return ConversationInfo(owner=Owner(person, chat), **dict(zip(_INFO, values, strict=True)))
