@@ -1,0 +1,133 @@
+"""Sorts a server's failures by what can be done about them."""
+
+import re
+import time
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from angelia.core.errors import AngeliaError
+from angelia.core.text import one_line, valid_text
+
+Kind = Literal["transient", "rate_limit", "quota", "auth", "not_found", "overflow", "rejected", "timeout"]
+
+_ADVICE: dict[Kind, str] = {
+    "transient": "`angelia resume` tries again.",
+    "rate_limit": "Wait a while; `angelia resume` tries again.",
+    "quota": "Add credit with the provider or choose another model; then run `angelia resume`.",
+    "auth": "Check model.api_key in config.yaml, or the key in .env.",
+    "not_found": "Check model.default and model.base_url in config.yaml.",
+    "overflow": "The conversation no longer fits the model's window. Start a new one, or use a larger window.",
+    "rejected": "It would refuse the same request again.",
+    "timeout": "If the server is only slow, raise model.first_token_timeout in config.yaml.",
+}
+
+_QUOTA = re.compile(r"insufficient[_ ](quota|balance|credits?|funds)|credit balance|billing_hard_limit", re.I)
+_THROTTLED = re.compile(r"rate[_ ]?limit|too many (requests|tokens)|throttl|resource_exhausted", re.I)
+_OVERFLOW = re.compile(
+    r"prompt is too long|exceeds the context window|maximum (context|prompt|allowed input) length"
+    r"|available context size|greater than the context length|input token count \(\d+\) exceeds"
+    r"|exceeded model token limit|reduce the length of the messages|prompt 超长"
+    r"|context_length_exceeded|exceed_context_size",
+    re.I,
+)
+_TEMPLATE = re.compile(
+    r"jinja|chat[_ ]template|roles must alternate|system message must|raise_exception", re.I
+)
+_STATUS_OF_TYPE = {
+    "invalid_request_error": 400,
+    "invalid_prompt": 400,
+    "authentication_error": 401,
+    "invalid_api_key": 401,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "model_not_found": 404,
+}
+_UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+
+
+class ModelError(AngeliaError):
+    def __init__(self, kind: Kind, cause: str, *, retry_after: float | None = None) -> None:
+        self.kind = kind
+        self.cause = cause if cause.endswith((".", "!", "?")) else cause + "."
+        self.retry_after = retry_after
+        super().__init__(f"{self.cause} {_ADVICE[kind]}")
+
+    @property
+    def retryable(self) -> bool:
+        return self.kind in ("transient", "rate_limit")
+
+
+def classify(status: int | None, body: Any, headers: Mapping[str, str] | None = None) -> ModelError:
+    """`status` is None for an error inside a stream, which is then judged by the status it implies."""
+    error = _error_object(body)
+    message = valid_text(
+        str(error.get("message") or error.get("error_message") or error.get("detail") or body)
+    )
+    status = status or _implied_status(error)
+    words = f"{error.get('type')} {error.get('code')} {error.get('metadata')} {message}"[:4000]
+    cause = f"The model's server answered {status}: {one_line(message, 400) or 'no reason given'}"
+    return ModelError(_kind(status, words), cause, retry_after=_retry_after(headers or {}, message[:4000]))
+
+
+def _kind(status: int, words: str) -> Kind:
+    if status == 402 or _QUOTA.search(words):
+        return "quota"
+    if status == 429 or _THROTTLED.search(words):
+        return "rate_limit"
+    if status == 413 or _OVERFLOW.search(words):
+        return "overflow"
+    if status in (401, 403):
+        return "auth"
+    if status == 404 or 300 <= status < 400:
+        return "not_found"
+    if status in (408, 409, 425) or (status >= 500 and status != 501 and not _TEMPLATE.search(words)):
+        return "transient"
+    return "rejected"
+
+
+def _error_object(body: Any) -> dict[str, Any]:
+    if isinstance(body, list) and body:
+        body = body[0]
+    if not isinstance(body, dict):
+        return {}
+    if isinstance(body.get("response"), dict):
+        body = body["response"]
+    inner = body.get("error")
+    if isinstance(inner, dict):
+        return inner
+    return {**body, "message": inner} if isinstance(inner, str) else body
+
+
+def _implied_status(error: dict[str, Any]) -> int:
+    for key in ("code", "status", "status_code", "type"):
+        value = str(error.get(key))
+        if re.fullmatch(r"[45]\d\d", value):
+            return int(value)
+        if value in _STATUS_OF_TYPE:
+            return _STATUS_OF_TYPE[value]
+    return 502
+
+
+def _retry_after(headers: Mapping[str, str], message: str) -> float | None:
+    for name, unit in (("retry-after-ms", "ms"), ("retry-after", "s")):
+        if re.fullmatch(r"\d{1,12}(\.\d+)?", headers.get(name, "")):
+            return float(headers[name]) * _UNIT_SECONDS[unit]
+    if date := headers.get("retry-after"):
+        from email.utils import mktime_tz, parsedate_tz
+
+        if parsed := parsedate_tz(date):
+            return max(0.0, mktime_tz(parsed) - time.time())
+    if said := re.search(
+        r"(?:try again|retry|resets?) (?:in|after) ((?:[\d.]+ ?(?:ms|[smh]) ?)+)", message, re.I
+    ):
+        return _seconds(said[1])
+    spent = [
+        kind for kind in ("requests", "tokens") if headers.get(f"x-ratelimit-remaining-{kind}", "0") == "0"
+    ]
+    return max((_seconds(headers.get(f"x-ratelimit-reset-{kind}", "")) for kind in spent), default=0) or None
+
+
+def _seconds(duration: str) -> float:
+    """Reads such as `49s`, `1m30s` and `250ms`."""
+    parts = re.findall(r"(\d+(?:\.\d+)?) ?(ms|[smh])", duration.lower())
+    return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in parts)
