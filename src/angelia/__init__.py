@@ -1,3 +1,27 @@
-"""Angelia, a personal AI agent."""
+"""Angelia, a personal AI agent. The public names are those listed here and in `angelia.sdk`."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from angelia.app.agent import Agent as Agent
+    from angelia.core.errors import AngeliaError as AngeliaError
+    from angelia.runtime.conversation import Conversation as Conversation
+    from angelia.runtime.parts import Door as Door
+
+# Loaded on first use, so that `angelia --version` pays for none of it.
+_HOMES = {
+    "Agent": "angelia.app.agent",
+    "AngeliaError": "angelia.core.errors",
+    "Conversation": "angelia.runtime.conversation",
+    "Door": "angelia.runtime.parts",
+}
+__all__ = ["Agent", "AngeliaError", "Conversation", "Door"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'angelia' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

@@ -1,0 +1,191 @@
+"""The Python API, which every door is built on."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime, tzinfo
+from pathlib import Path
+from typing import Self
+
+from angelia.app import config as configuration
+from angelia.app import plugins as loading
+from angelia.app.home import DATABASE, cache_folder, open_home, working_folder, workspace_of
+from angelia.core.errors import ConfigError, StorageError
+from angelia.core.owners import ConversationInfo, Owner, State
+from angelia.core.settings import Config, Settings, read_section
+from angelia.core.text import conversation_id
+from angelia.environments.local import LocalEnvironment
+from angelia.models import providers
+from angelia.models.base import Model
+from angelia.models.client import ASSUMED_WINDOW, Consent, EmbeddedModel, ServedModel
+from angelia.runtime import deferred, upkeep
+from angelia.runtime.conversation import Conversation
+from angelia.runtime.feed import Feed
+from angelia.runtime.parts import Door, Runtime, Scene
+from angelia.runtime.registry import Registry
+from angelia.runtime.secrets import Secrets
+from angelia.sdk.context import ModelInfo
+from angelia.store.changes import Create
+from angelia.store.sqlite import SqliteStore
+
+_DOOR = Door()
+_OWNER = Owner()
+
+
+class Agent:
+    """One home, its model and its plugins. Use it with `async with`; several can share a process or a home.
+
+    config: laid over the home's `config.yaml`.
+    plugins: `register` functions by name, loaded after the bundled and the enabled ones.
+    safe_mode: no plugins but the bundled ones, and no project files.
+    consent: asked before the embedded model is downloaded, unless the config chooses it.
+    clock: the present, with its zone.
+    """
+
+    def __init__(
+        self,
+        home: str | os.PathLike[str] | None = None,
+        *,
+        config: Config | None = None,
+        plugins: Mapping[str, loading.Register] | None = None,
+        safe_mode: bool = False,
+        consent: Consent | None = None,
+        clock: Callable[[], datetime] | None = None,
+    ) -> None:
+        self.home: Path = open_home(home, os.environ)
+        variables = configuration.read_variables(self.home, os.environ)
+        config = configuration.merged(configuration.read_config(self.home, variables), config or {})
+        settings = read_section(config, Settings)
+        zone = _zone(settings.timezone)
+
+        registry = Registry()
+        self.warnings: list[str] = []
+        loading.load_bundled(registry, config, settings.plugins, safe_mode=safe_mode)
+        if not safe_mode:
+            self.warnings += loading.load_enabled(registry, config, settings.plugins, self.home)
+            loading.load_given(registry, config, plugins or {})
+            self.warnings += configuration.unknown_keys(config, registry.settings)
+
+        store, model = SqliteStore(self.home / DATABASE), _model(settings, variables, consent)
+        self._runtime = Runtime(
+            home=self.home,
+            settings=settings,
+            store=store,
+            feed=Feed(store),
+            model=model,
+            model_info=ModelInfo(model.name, settings.model.context_length or ASSUMED_WINDOW),
+            env=LocalEnvironment([str(self.home / DATABASE) + side for side in ("", "-wal", "-shm")]),
+            registry=registry,
+            secrets=Secrets({**variables, "model.api_key": settings.model.api_key}),
+            clock=clock or (lambda: datetime.now().astimezone(zone)),
+            safe_mode=safe_mode,
+        )
+
+    @property
+    def model(self) -> str:
+        """Which model is used, and where, in words."""
+        return self._runtime.model.description
+
+    def start(
+        self, *, folder: str | os.PathLike[str] | None = None, door: Door = _DOOR, owner: Owner = _OWNER
+    ) -> Conversation:
+        """A new conversation that works in `folder`, by default the current one."""
+        place = working_folder(folder)
+        info = ConversationInfo(
+            id=conversation_id(),
+            owner=owner,
+            door=door.name,
+            folder=str(place),
+            workspace=workspace_of(place),
+        )
+        return Conversation(self._scene(info, door), Create(info))
+
+    async def open(self, conversation: str, *, door: Door = _DOOR) -> Conversation:
+        """A stored conversation, by its id or a start of it that fits no other."""
+        return Conversation(self._scene(await self._find(conversation), door))
+
+    async def conversations(
+        self,
+        *,
+        owner: Owner | None = None,
+        folder: str | os.PathLike[str] | None = None,
+        states: Sequence[State] | None = None,
+        limit: int = 50,
+    ) -> list[ConversationInfo]:
+        """The latest active first."""
+        return await self._runtime.store.conversations(
+            person=owner.person if owner else None,
+            folder=None if folder is None else os.path.realpath(folder),
+            states=states,
+            limit=limit,
+        )
+
+    async def erase(self, conversation: str) -> None:
+        """Delete a conversation, its children and all that is derived from them, past recovery."""
+        store = self._runtime.store
+        for erased in await store.erase_conversation((await self._find(conversation)).id):
+            scratch = self._runtime.scratch(erased)
+            try:
+                await asyncio.to_thread(shutil.rmtree, scratch)
+            except FileNotFoundError:
+                pass
+            except OSError as error:
+                raise StorageError(
+                    f"{scratch} could not be deleted ({error.strerror}). Delete it by hand."
+                ) from None
+        await store.scrub()
+
+    async def serve(self) -> None:
+        """Fire plugins' timers and run their background tasks, until cancelled."""
+        await upkeep.serve(self._runtime)
+
+    async def close(self) -> None:
+        for closer in self._runtime.registry.closers:
+            await upkeep.contained(closer, "closing step")
+        await self._runtime.env.close()
+        await self._runtime.model.close()
+        await self._runtime.store.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _find(self, conversation: str) -> ConversationInfo:
+        store = self._runtime.store
+        if info := await store.conversation(conversation):
+            return info
+        found = await store.conversations(id_prefix=conversation, limit=2) if conversation else []
+        if len(found) != 1:
+            problem = "More than one conversation has" if found else "No conversation has"
+            raise ConfigError(
+                f"{problem} an id that starts with {conversation!r}. See `angelia sessions list`."
+            )
+        return found[0]
+
+    def _scene(self, info: ConversationInfo, door: Door) -> Scene:
+        settings, registry = self._runtime.settings, self._runtime.registry
+        toolsets = settings.toolsets if door.toolsets is None else door.toolsets
+        tools = registry.select(toolsets, settings.agent.disabled_toolsets)
+        return Scene(self._runtime, info, door, deferred.with_search(tools, registry.toolsets))
+
+
+def _model(settings: Settings, variables: Mapping[str, str], consent: Consent | None) -> Model:
+    if choice := providers.choose(settings.model, variables):
+        return ServedModel(settings.model, choice)
+    return EmbeddedModel(settings, cache_folder(variables), consent)
+
+
+def _zone(name: str) -> tzinfo | None:
+    if not name:
+        return None
+    from zoneinfo import ZoneInfo
+
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ConfigError(
+            f"config.yaml: timezone {name!r} is unknown. Use a name such as Europe/Berlin."
+        ) from None

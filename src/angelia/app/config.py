@@ -1,0 +1,119 @@
+"""Reads `config.yaml` and `.env`."""
+
+import io
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from angelia.core.errors import ConfigError
+from angelia.core.settings import Config, Settings
+from angelia.core.text import decode_text, suggestion
+
+MAX_BYTES = 2**20
+MAX_VALUES = 100_000  # YAML's aliases can make a small file stand for a huge one
+
+
+def read_variables(home: Path, inherited: Mapping[str, str]) -> dict[str, str]:
+    """`.env` overrides the process's variables. It is not exported, so commands do not inherit it."""
+    variables = dict(inherited)
+    if text := _read(home / ".env"):
+        from dotenv.parser import parse_stream
+
+        for line in parse_stream(io.StringIO(text)):
+            if line.error or (line.key and line.value is None):
+                source = line.original.string
+                number = line.original.line + source[: len(source) - len(source.lstrip())].count("\n")
+                raise ConfigError(
+                    f"{home / '.env'}, line {number}: write NAME=value, with any quotes closed."
+                )
+            if line.key and line.value is not None:
+                variables[line.key] = _expand(line.value, variables)
+    return variables
+
+
+def read_config(home: Path, variables: Mapping[str, str]) -> Config:
+    path = home / "config.yaml"
+    config = _parse(_read(path), path)
+    if not isinstance(config, dict):
+        raise ConfigError(f"{path} must hold keys and values, such as `model: {{provider: local}}`.")
+    try:
+        expanded: Config = _expanded(config, variables, iter(range(MAX_VALUES)))
+    except (StopIteration, RecursionError):
+        raise ConfigError(
+            f"{path} is nested too deeply or stands for too much. Simplify its aliases."
+        ) from None
+    return merged({}, expanded)
+
+
+def merged(config: Config, overrides: Config) -> Config:
+    """Sections merge key by key. `model: NAME` is short for `model: {default: NAME}`."""
+    result = dict(config)
+    for key, value in overrides.items():
+        if key == "model" and isinstance(value, str):
+            value = {"default": value}
+        both = isinstance(value, dict) and isinstance(result.get(key), dict)
+        result[key] = {**result[key], **value} if both else value
+    return result
+
+
+def unknown_keys(config: Config, plugin_sections: Mapping[str, type]) -> Iterator[str]:
+    """A warning for each key that nothing reads."""
+    sections = {field: type(getattr(Settings(), field)) for field in Settings.__struct_fields__} | dict(
+        plugin_sections
+    )
+    for key, value in config.items():
+        if key not in sections:
+            yield f"config.yaml: {key} is no setting, and is ignored.{suggestion(key, list(sections))}"
+        elif isinstance(value, dict) and (known := getattr(sections[key], "__struct_encode_fields__", None)):
+            for inner in value:
+                if inner not in known:
+                    yield f"config.yaml: {key}.{inner} is no setting, and is ignored.{suggestion(inner, list(known))}"
+
+
+def _read(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except FileNotFoundError:
+        return ""
+    except OSError as error:
+        raise ConfigError(f"{path} cannot be read ({error.strerror}). Make it a readable file.") from None
+    if len(data) > MAX_BYTES:
+        raise ConfigError(f"{path} is larger than 1 MB. Check that it is the right file.")
+    return decode_text(data)
+
+
+def _parse(text: str, path: Path) -> Any:
+    if not text.strip():
+        return {}
+    try:
+        return msgspec.json.decode(text)  # spares the import below
+    except (msgspec.DecodeError, RecursionError):
+        from ruamel.yaml import YAML, YAMLError
+    try:
+        loaded = YAML(typ="safe", pure=True).load(text)
+    except (YAMLError, ValueError, TypeError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f", line {mark.line + 1}" if mark else ""
+        # The error's own text quotes the line, which may hold a key.
+        problem = str(getattr(error, "problem", None) or type(error).__name__).partition(" with value")[0]
+        advice = "Indent with spaces, and quote values that hold a colon, a brace or a $."
+        raise ConfigError(f"{path}{place} is not valid YAML: {problem}. {advice}") from None
+    return {} if loaded is None else loaded
+
+
+def _expanded(value: Any, variables: Mapping[str, str], allowance: Iterator[int]) -> Any:
+    next(allowance)
+    if isinstance(value, dict):
+        return {str(key): _expanded(each, variables, allowance) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_expanded(each, variables, allowance) for each in value]
+    return _expand(value, variables) if isinstance(value, str) else value
+
+
+def _expand(text: str, variables: Mapping[str, str]) -> str:
+    """An unset `${NAME}` stays as it is."""
+    return re.sub(r"\$\{(\w+)\}", lambda found: variables.get(found[1], found[0]), text)

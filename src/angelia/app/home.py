@@ -1,0 +1,52 @@
+"""Where things are: the home, the cache and the workspace."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from angelia.core.errors import ConfigError, StorageError
+from angelia.store.sqlite.database import explain
+
+DATABASE = "angelia.db"
+
+
+def open_home(path: str | os.PathLike[str] | None, variables: Mapping[str, str]) -> Path:
+    """The home, made if need be, and closed to other users."""
+    home = Path(path or variables.get("ANGELIA_HOME") or "~/.angelia").expanduser().resolve()
+    if home.exists() and not home.is_dir():
+        raise ConfigError(f"{home} is not a folder. Move it away, or set ANGELIA_HOME to a folder.")
+    try:
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        found = home.stat()
+        if found.st_mode & 0o077 and found.st_uid == os.geteuid() and not found.st_mode & 0o1000:
+            home.chmod(found.st_mode & 0o700)  # a sticky folder, such as /tmp, is meant to be shared
+    except OSError as error:
+        raise StorageError(explain(error, home)) from error
+    return home
+
+
+def cache_folder(variables: Mapping[str, str]) -> Path:
+    """Shared by all of a user's homes, since it holds gigabytes of weights."""
+    shared = Path(variables.get("XDG_CACHE_HOME") or "~/.cache", "angelia")
+    return Path(variables.get("ANGELIA_CACHE") or shared).expanduser().resolve()
+
+
+def working_folder(path: str | os.PathLike[str] | None) -> Path:
+    try:
+        folder = Path(path or os.getcwd()).expanduser().resolve(strict=True)
+        str(folder).encode()
+    except OSError:
+        raise ConfigError(
+            f"The folder {path or 'that this was started in'} does not exist. Use another."
+        ) from None
+    except UnicodeEncodeError:
+        raise ConfigError("This folder's name is not valid UTF-8. Rename it, or use another.") from None
+    return folder
+
+
+def workspace_of(folder: Path) -> str | None:
+    """The git root, else the folder; never the user's home folder, or one that holds it."""
+    user = Path.home().resolve()
+    candidates = [each for each in (folder, *folder.parents) if not user.is_relative_to(each)]
+    root = next((each for each in candidates if os.path.exists(each / ".git")), None)
+    return str(root or folder) if candidates else None

@@ -1,0 +1,64 @@
+"""Finds plugins and lets them register. A broken one is reported, and the rest load."""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+from angelia.core.errors import ConfigError
+from angelia.core.settings import Config, PluginSettings
+from angelia.core.text import digest
+from angelia.runtime.parts import describe_fault
+from angelia.runtime.registry import Registry
+from angelia.sdk.plugin import Contributions, Plugin
+
+Register = Callable[[Plugin], None]
+
+BUNDLED = ("persona", "terminal", "files", "todo", "clarify", "project")
+UNSAFE = ("project",)  # safe mode leaves these out, as they bring in text from the working folder
+
+
+def load_bundled(registry: Registry, config: Config, settings: PluginSettings, *, safe_mode: bool) -> None:
+    for name in BUNDLED:
+        if name not in settings.disabled and not (safe_mode and name in UNSAFE):
+            _register(registry, config, name, importlib.import_module(f"angelia.features.{name}").register)
+
+
+def load_given(registry: Registry, config: Config, plugins: Mapping[str, Register]) -> None:
+    for name, register in plugins.items():
+        _register(registry, config, name, register)
+
+
+def load_enabled(registry: Registry, config: Config, settings: PluginSettings, home: Path) -> Iterator[str]:
+    """The user's own, from `plugins/`. Yields a warning for each that cannot be loaded."""
+    for name in dict.fromkeys(settings.enabled):
+        if name not in settings.disabled and name not in BUNDLED:
+            try:
+                _register(registry, config, name, _import(home / "plugins", name))
+            except ConfigError as error:
+                yield f"The plugin {name} was not loaded. {error}"
+            except (Exception, SystemExit) as error:  # noqa: BLE001 - a plugin must not stop the agent
+                yield describe_fault(f"Loading the plugin {name}", error)
+
+
+def _register(registry: Registry, config: Config, name: str, register: Register) -> None:
+    contributions = Contributions(name)
+    register(Plugin(contributions, config))
+    registry.add(contributions)
+
+
+def _import(folder: Path, name: str) -> Register:
+    source = next(
+        (path for path in (folder / name / "__init__.py", folder / f"{name}.py") if path.is_file()), None
+    )
+    # Named by its path, so that two homes in one process can each have a plugin of one name.
+    spec = source and importlib.util.spec_from_file_location(
+        f"angelia_plugin_{digest(bytes(source))}", source
+    )
+    if not spec or not spec.loader:
+        raise ConfigError(f"Put it in {folder / name}/__init__.py, or take it out of plugins.enabled.")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    register: Register = module.register
+    return register

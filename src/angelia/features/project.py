@@ -1,0 +1,64 @@
+"""Puts a project's instructions for agents into the prompt. Only the first kind found is used."""
+
+import posixpath
+from collections.abc import AsyncIterator
+
+from angelia.sdk import Context, Plugin, decode_text, head_and_tail
+
+KINDS = (
+    (".angelia.md", "ANGELIA.md"),
+    (".hermes.md", "HERMES.md"),
+    ("AGENTS.md", "agents.md"),
+    ("CLAUDE.md", "claude.md"),
+)
+MAX_BYTES = 2**20  # read from each end of a file
+MAX_RULE_FILES = 100
+
+
+async def _instructions(ctx: Context) -> str:
+    async for paths in _candidates(ctx):
+        texts = {path: text for path in paths if (text := await _read(ctx, path))}
+        if texts:
+            start = ctx.conversation.folder
+            parts = [f"From {posixpath.relpath(path, start)}:\n{text}" for path, text in texts.items()]
+            limit = ctx.model.window // 4 if ctx.model.small else max(20_000, ctx.model.window // 10)
+            return "# Project instructions\n" + head_and_tail(
+                "\n\n".join(parts), limit, "read the file for them"
+            )
+    return ""
+
+
+async def _candidates(ctx: Context) -> AsyncIterator[list[str]]:
+    """Groups of files in order of preference: by kind, then from the launch folder up to the git root."""
+    folders = [ctx.conversation.folder]
+    root = ctx.conversation.workspace
+    while root and folders[-1].startswith(root + "/"):
+        folders.append(posixpath.dirname(folders[-1]))
+    for names in KINDS:
+        for folder in folders:
+            for name in names:
+                yield [posixpath.join(folder, name)]
+    for folder in folders:
+        rules = posixpath.join(folder, ".cursor/rules")
+        info = await ctx.env.stat(rules)
+        listed = await ctx.env.listing(rules) if info and info.kind == "folder" else []
+        found = [posixpath.join(rules, name) for name in listed if name.endswith(".mdc")]
+        yield [posixpath.join(folder, ".cursorrules"), *found[:MAX_RULE_FILES]]
+
+
+async def _read(ctx: Context, path: str) -> str:
+    info = await ctx.env.stat(path)
+    if info is None or info.kind != "file":
+        return ""
+    # A cloned repository could link its instructions to a private file, and so have it sent off.
+    root = ctx.conversation.workspace or ctx.conversation.folder
+    if not (await ctx.env.resolve(path, root)).startswith(root.rstrip("/") + "/"):
+        return ""
+    data = await ctx.env.read(path, 0, MAX_BYTES)
+    if info.size > MAX_BYTES:
+        data += await ctx.env.read(path, max(MAX_BYTES, info.size - MAX_BYTES), MAX_BYTES)
+    return decode_text(data).strip()
+
+
+def register(plugin: Plugin) -> None:
+    plugin.section("project", "context", _instructions)

@@ -1,0 +1,1 @@
+"""Advances journals. It knows no feature by name. Internal, but for what `angelia` exports."""

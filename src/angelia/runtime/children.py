@@ -1,0 +1,52 @@
+"""Child conversations, which tools start."""
+
+from collections.abc import Awaitable, Callable, Sequence
+
+from msgspec.structs import replace
+
+from angelia.core.entries import Asked, Reply, TurnEnded
+from angelia.core.errors import ToolError
+from angelia.core.text import digest, one_line
+from angelia.runtime import deferred
+from angelia.runtime.conversation import Conversation
+from angelia.runtime.parts import Scene
+from angelia.runtime.turn import Turn
+from angelia.store.changes import Create
+
+MAX_DEPTH = 3
+
+Approve = Callable[[str, str, object], Awaitable[str | None]]
+
+
+async def run_child(
+    turn: Turn, step: str, task: str, toolsets: Sequence[str] | None, fork: bool, approve: Approve
+) -> TurnEnded:
+    """The child's id follows from the step, so after a crash it is resumed and not begun again."""
+    parent, registry = turn.scene, turn.runtime.registry
+    if parent.depth == MAX_DEPTH:
+        raise ToolError(f"Child conversations nest {MAX_DEPTH} deep at most. Do this work yourself.")
+    tools = {name: tool for name, tool in registry.select(toolsets).items() if name in parent.tools}
+    info = replace(
+        parent.info,
+        id=f"{parent.info.id}-{digest(step)}",
+        parent=parent.info.id,
+        folder=turn.history.folder,
+        title=one_line(task, 60),
+        state="idle",
+        created=0.0,
+        updated=0.0,
+    )
+    await turn.runtime.store.commit(Create(info, _before_last_reply(turn) if fork else None))
+    door = replace(parent.door, attended=False)
+    child = Conversation(
+        Scene(turn.runtime, info, door, deferred.with_search(tools, registry.toolsets), parent.depth + 1)
+    )
+    while isinstance(outcome := await child.ask(task, key=info.id), Asked):
+        await child.answer(outcome.id, await approve(outcome.text, outcome.detail, outcome.id) or "no")
+    return outcome
+
+
+def _before_last_reply(turn: Turn) -> int:
+    entries = turn.history.entries
+    last = max(at for at, entry in enumerate(entries) if isinstance(entry, Reply))
+    return entries[last - 1].seq

@@ -1,0 +1,114 @@
+"""The sdk's `Context`, for code that is not a tool; and the calling of hooks."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from angelia.core.entries import Custom, Entry, Moved, ToolResult, TurnEnded
+from angelia.core.events import Progress
+from angelia.core.owners import ConversationInfo
+from angelia.environments.base import Environment
+from angelia.runtime.model_calls import side_call
+from angelia.runtime.parts import Scene
+from angelia.runtime.registry import Handler
+from angelia.sdk.context import ModelInfo
+from angelia.sdk.plugin import Owned
+from angelia.sdk.storage import Storage, pending_writes
+from angelia.store.changes import Change
+
+T = TypeVar("T")
+
+HOOK_SECONDS = 60
+
+
+class PluginContext:
+    def __init__(self, scene: Scene, plugin: str, *, in_turn: bool = False) -> None:
+        self._scene = scene
+        self._plugin = plugin
+        self._in_turn = in_turn
+        self._entries: list[Entry] = []
+        self.storage = Storage(scene.runtime.store, plugin, scene.info, lambda: scene.history.seq or None)
+
+    @property
+    def conversation(self) -> ConversationInfo:
+        return self._scene.info
+
+    @property
+    def model(self) -> ModelInfo:
+        return self._scene.runtime.model_info
+
+    @property
+    def env(self) -> Environment:
+        return self._scene.runtime.env
+
+    @property
+    def home(self) -> Path:
+        return self._scene.runtime.home
+
+    @property
+    def scratch(self) -> Path:
+        folder = self._scene.runtime.scratch(self._scene.info.id)
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    @property
+    def folder(self) -> str:
+        return self._scene.history.folder
+
+    def move_to(self, folder: str) -> None:
+        self._append(Moved(folder))
+
+    def record(self, name: str, data: Any = None) -> None:
+        self._append(Custom(self._plugin, name, msgspec.json.decode(msgspec.json.encode(data))))
+
+    def progress(self, label: str, done: int = 0, total: int = 0) -> None:
+        self._scene.emit(Progress(label, done, total))
+
+    def service(self, protocol: Callable[..., T]) -> T | None:
+        return self._scene.runtime.registry.services.get(protocol)
+
+    async def history(self) -> Sequence[Entry]:
+        return tuple(self._scene.history.entries)
+
+    async def complete(self, text: str, *, purpose: str, system: str = "", background: bool = False) -> str:
+        return await side_call(self._scene, text, purpose=purpose, system=system, background=background)
+
+    async def ask(self, question: str, choices: Sequence[str] = ()) -> str | None:
+        raise RuntimeError("Only a running tool can ask a question.")
+
+    async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
+        raise RuntimeError("Only a running tool can call another.")
+
+    async def spawn(
+        self, task: str, *, toolsets: Sequence[str] | None = None, fork: bool = False
+    ) -> TurnEnded:
+        raise RuntimeError("Only a running tool can start a child conversation.")
+
+    def take_writes(self) -> list[Entry | Change]:
+        entries, self._entries = self._entries, []
+        return [*entries, *pending_writes(self.storage)]
+
+    def _append(self, entry: Entry) -> None:
+        if not self._in_turn:
+            raise RuntimeError("The journal can only be added to during a turn.")
+        self._entries.append(entry)
+
+
+class HookRun(msgspec.Struct, frozen=True):
+    value: Any = None
+    writes: list[Entry | Change] = []
+    fault: str = ""
+
+
+async def run_hook(scene: Scene, hook: Owned[Handler], moment: object) -> HookRun:
+    """A hook that raises or hangs is reported. The caller decides what that means."""
+    ctx = PluginContext(scene, hook.plugin, in_turn=True)
+    try:
+        async with asyncio.timeout(HOOK_SECONDS):
+            value = await hook.value(ctx, moment)
+    except Exception as error:  # noqa: BLE001 - a plugin's fault must not end the turn
+        return HookRun(fault=scene.report(f"The {type(moment).__name__} hook of {hook.plugin}", error))
+    return HookRun(value, ctx.take_writes())

@@ -1,0 +1,177 @@
+"""A conversation as a door has it: commands go in, events come out."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from angelia.core.commands import Answer, Command, Say, Stop
+from angelia.core.entries import Asked, TurnEnded
+from angelia.core.errors import AngeliaError, ConfigError
+from angelia.core.events import Event
+from angelia.core.owners import ConversationInfo
+from angelia.core.text import random_id, suggestion, valid_text
+from angelia.runtime import driver, ending
+from angelia.runtime.context import PluginContext
+from angelia.runtime.feed import POLL_SECONDS, Subscription
+from angelia.runtime.parts import Scene
+from angelia.sdk.storage import pending_writes
+from angelia.store.changes import Create, Enqueue
+
+MAX_MESSAGE = 4_000_000  # characters: about the largest window there is
+
+Watcher = Callable[[Event], Awaitable[None]]
+
+
+class Conversation:
+    """Get one from an `Agent`. A new one is stored with its first command."""
+
+    def __init__(self, scene: Scene, creation: Create | None = None) -> None:
+        self._scene = scene
+        self._store = scene.runtime.store
+        self._creation = creation
+
+    @property
+    def info(self) -> ConversationInfo:
+        """As it was when it was opened."""
+        return self._scene.info
+
+    async def ask(
+        self, text: str, *, key: str = "", reply_to: str = "", watch: Watcher | None = None
+    ) -> TurnEnded | Asked:
+        """Send a message and see its turn through, and then those queued behind it.
+
+        Returns `Asked` if the turn needs an approval and the door is unattended. Cancelling this
+        stops the turn. Asking again with the same `key` gives the same turn, not a second one.
+        """
+        say, key = Say(_checked(text), reply_to=reply_to), key or random_id()
+        async with self._relayed(watch):
+            await self._scene.runtime.endpoint(self._scene.emit)
+            async with self._claimed(key):
+                await self._submit(say, key)
+                outcome = await driver.drive(self._scene, key)
+            await self._drain(outcome)
+        return outcome
+
+    async def resume(self, *, watch: Watcher | None = None) -> TurnEnded | Asked | None:
+        """Finish the turn that was interrupted, stopped or failed, and the queue. None if there is neither."""
+        async with self._relayed(watch):
+            state, queued = self._scene.history.turn, await self._next_queued()
+            if state and (not state.ending or (state.ending.outcome in ending.RESUMABLE and not queued)):
+                key, reopen = state.opening.key, state.ending
+            elif queued:
+                key, reopen = queued, None
+            else:
+                return None
+            await self._scene.runtime.endpoint(self._scene.emit)
+            async with self._claimed(key):
+                outcome = await driver.drive(self._scene, key, reopen=reopen)
+            return await self._drain(outcome)
+
+    async def send(
+        self, text: str, *, steer: bool = False, key: str = "", reply_to: str = "", untrusted: bool = False
+    ) -> None:
+        """Store a message and return. It steers the running turn, or waits for `ask` or `resume` to reach it."""
+        await self._submit(Say(_checked(text), steer, untrusted, reply_to=reply_to), key)
+
+    async def stop(self) -> None:
+        """Cancel the running turn, in whichever process it is."""
+        await self._submit(Stop())
+
+    async def answer(self, request: str, answer: str, *, person: str = "") -> None:
+        """Answer the `Asked` with that id. Only "yes" approves."""
+        await self._submit(Answer(request, valid_text(answer), person or self.info.owner.person))
+
+    async def events(self, after: int = 0) -> AsyncIterator[Event]:
+        """The entries after that number, then all events as they happen. It never ends by itself."""
+        with self._scene.runtime.feed.subscribe(self.info.id, after) as subscription:
+            async for event in subscription:
+                yield event
+
+    async def command(self, line: str) -> str:
+        """Run a slash command, and return what to show."""
+        name, _, rest = line.strip().removeprefix("/").partition(" ")
+        commands = self._scene.runtime.registry.commands
+        if name == "help":
+            return "\n".join(f"/{each:<12}{command.value.help}" for each, command in sorted(commands.items()))
+        if name not in commands:
+            near = suggestion(f"/{name}", [f"/{each}" for each in (*commands, "help")])
+            raise ConfigError(f"There is no command /{name}.{near} /help lists them.")
+        await self._create()
+        await self._scene.catch_up()
+        ctx = PluginContext(self._scene, commands[name].plugin)
+        try:
+            text = await commands[name].value.run(ctx, rest.strip())
+        except AngeliaError:
+            raise
+        except Exception as error:  # noqa: BLE001 - a plugin's fault must not end the chat
+            raise AngeliaError(self._scene.report(f"The command /{name}", error)) from None
+        await self._store.commit(*pending_writes(ctx.storage))
+        return text
+
+    async def _create(self) -> None:
+        if self._creation:
+            await self._store.commit(self._creation)
+            self._creation = None
+
+    async def _submit(self, command: Command, key: str = "") -> None:
+        await self._store.commit(
+            *filter(None, [self._creation]), Enqueue(self.info.id, key or random_id(), command)
+        )
+        self._creation = None
+        self._scene.inbox_changed.set()
+
+    async def _next_queued(self) -> str | None:
+        waiting = await self._store.inbox(self.info.id)
+        return next((queued.key for queued in waiting if isinstance(queued.command, Say)), None)
+
+    async def _drain(self, outcome: TurnEnded | Asked) -> TurnEnded | Asked:
+        """Go on with the messages that nobody else waits for, unless the last turn was stopped or failed."""
+        while isinstance(outcome, TurnEnded) and outcome.outcome not in ending.RESUMABLE:
+            key = await self._next_queued()
+            if key is None or (later := await driver.drive_unclaimed(self._scene, key)) is None:
+                break
+            outcome = later
+        return outcome
+
+    @contextlib.asynccontextmanager
+    async def _claimed(self, key: str) -> AsyncIterator[None]:
+        while True:
+            async with driver.claim_message(self._scene, key) as lease:
+                if lease:
+                    yield
+                    return
+            await asyncio.sleep(POLL_SECONDS)
+
+    @contextlib.asynccontextmanager
+    async def _relayed(self, watch: Watcher | None) -> AsyncIterator[None]:
+        """The watcher runs beside the turn, so it cannot hold it up, and has seen everything by the end."""
+        await self._scene.catch_up()
+        if watch is None:
+            yield
+            return
+        with self._scene.runtime.feed.subscribe(self.info.id, self._scene.history.seq) as subscription:
+            relay = asyncio.create_task(self._relay(subscription, watch))
+            try:
+                yield
+            finally:
+                subscription.finish()
+                await relay
+
+    async def _relay(self, subscription: Subscription, watch: Watcher) -> None:
+        try:
+            async for event in subscription:
+                await watch(event)
+        except Exception:
+            if self._scene.door.attended:  # with the watcher gone, a question would wait forever
+                await self.stop()
+            raise
+
+
+def _checked(text: str) -> str:
+    if len(text) > MAX_MESSAGE:
+        raise ConfigError(
+            f"A message can have {MAX_MESSAGE:,} characters. Put this in a file and name the file."
+        )
+    if not text.strip():
+        raise ConfigError("The message is empty. Say what you want done.")
+    return valid_text(text)

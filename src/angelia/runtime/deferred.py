@@ -1,0 +1,112 @@
+"""Tools whose schemas stay out of the request, behind a pair that never changes."""
+
+import re
+from typing import Annotated, Any
+
+import msgspec
+
+from angelia.core.messages import ToolCall, ToolSpec
+from angelia.core.text import one_line
+from angelia.runtime.parts import Scene
+from angelia.runtime.registry import Tools
+from angelia.runtime.repair import parse_arguments, tool_name
+from angelia.sdk.plugin import Owned
+from angelia.sdk.tools import Tool, tool
+
+SEARCH, CALL = "tool_search", "tool_call"
+MAX_FOUND = 5
+MAX_DESCRIBED = 12  # more than this are listed by name alone
+MAX_NAMED = 8  # of one toolset; a larger one is listed by its size
+
+_CALL_SPEC = ToolSpec(
+    CALL,
+    f"Call a tool found by {SEARCH}.",
+    {
+        "type": "object",
+        "properties": {
+            "name": {"type": "string"},
+            "arguments": {"type": "object", "additionalProperties": True},
+        },
+        "required": ["name", "arguments"],
+    },
+)
+
+
+def with_search(tools: Tools, toolsets: dict[str, list[str]]) -> Tools:
+    """The tools, and a search over just those."""
+
+    @tool(name=SEARCH, effects=[], after_crash="repeat", deferred=False)
+    async def search(query: Annotated[str, "A tool's name, or keywords."]) -> str:
+        """Get the schemas of the other tools that the system prompt lists."""
+        words = _words(query)
+
+        def fit(each: Tool) -> int:
+            group = " ".join(name for name, members in toolsets.items() if each.name in members)
+            named = 100 * (each.name in re.split(r"[\s,]+", query))
+            return (
+                named
+                + 3 * len(words & _words(each.name))
+                + len(words & _words(f"{each.description} {group}"))
+            )
+
+        found = sorted((each.value for each in tools.values() if fit(each.value)), key=fit, reverse=True)
+        if not found:
+            return f"No tool matches. There are: {one_line(', '.join(tools), 2000)}"
+        more = f"\nAlso: {one_line(', '.join(each.name for each in found[MAX_FOUND:]), 2000)}"
+        return "\n".join(map(schema_text, found[:MAX_FOUND])) + (more if found[MAX_FOUND:] else "")
+
+    return {**tools, SEARCH: Owned("angelia", search)} if tools else {}
+
+
+def schema_text(each: Tool) -> str:
+    return msgspec.json.encode(each.spec()).decode()
+
+
+def offered(scene: Scene) -> list[ToolSpec]:
+    brief = scene.runtime.model_info.small
+    specs = [each.value.spec(brief=brief) for each in scene.tools.values() if not each.value.deferred]
+    return [*specs, _CALL_SPEC] if specs else []
+
+
+def catalogue(scene: Scene, specs: list[ToolSpec]) -> str:
+    """The prompt's list of the tools that are not among `specs`."""
+    hidden = scene.tools.keys() - {spec.name for spec in specs}
+    if not hidden:
+        return ""
+    if len(hidden) <= MAX_DESCRIBED:
+        lines = [
+            f"- {name}: {one_line(each.value.summary, 90)}"
+            for name, each in scene.tools.items()
+            if name in hidden
+        ]
+    else:
+        groups = {
+            group: names
+            for group, members in scene.runtime.registry.toolsets.items()
+            if (names := [name for name in members if name in hidden])
+        }
+        lines = [
+            f"- {group}: {', '.join(names) if len(names) <= MAX_NAMED else f'{len(names)} tools'}"
+            for group, names in groups.items()
+        ]
+    return "\n".join([f"Other tools, through {SEARCH} and {CALL}:", *lines])
+
+
+def unwrap(call: ToolCall, tools: Tools) -> ToolCall:
+    """The call that is meant, so that hooks, policy and doors never see the bridge."""
+    name: Any = call.arguments.get("name")
+    if call.name != CALL or call.fault:
+        return call
+    arguments = call.arguments.get(
+        "arguments", {key: each for key, each in call.arguments.items() if key != "name"}
+    )
+    arguments = parse_arguments(arguments) if isinstance(arguments, str) else arguments or {}
+    if not isinstance(name, str) or not isinstance(arguments, dict):
+        return ToolCall(
+            call.id, CALL, call.arguments, "Not run: give a tool's name, and its arguments as an object."
+        )
+    return ToolCall(call.id, tool_name(name, tools), arguments)
+
+
+def _words(text: str) -> set[str]:
+    return {word.removesuffix("s") for word in re.findall(r"[^\W_]{3,}", text.lower())}

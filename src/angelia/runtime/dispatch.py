@@ -1,0 +1,72 @@
+"""Runs a reply's calls: together where their effects allow it, and otherwise in order."""
+
+import asyncio
+
+from angelia.core.effects import Read, Run, Write, conflict
+from angelia.core.entries import ToolResult
+from angelia.runtime import deferred, gate, wording
+from angelia.runtime.asking import Parked
+from angelia.runtime.turn import Turn
+
+MAX_PARALLEL = 8
+
+
+async def run_calls(turn: Turn) -> None:
+    """Give every open call its result. One that a crash left half done is not simply run again."""
+    for call in turn.history.open_calls:
+        if (started := turn.state.started.get(call.id)) and not started.repeatable:
+            await gate.record(turn, call, ToolResult(call.id, started.name, "unknown", wording.UNKNOWN))
+    earlier: list[gate.Checked] = []
+    while turn.history.open_calls:
+        if wave := await _next_wave(turn, earlier):
+            await turn.commit(*(gate.starting(turn, checked) for checked in wave))
+            await _run_together(turn, wave)
+
+
+def unfinished_results(turn: Turn, *, stopped: bool) -> list[ToolResult]:
+    """Results for the calls that are still open as a turn ends."""
+    results = []
+    for call in turn.history.open_calls:
+        name = deferred.unwrap(call, turn.scene.tools).name
+        if call.id not in turn.state.started:
+            results.append(ToolResult(call.id, name, "cancelled", wording.NOT_RUN))
+        elif stopped:
+            results.append(ToolResult(call.id, name, "cancelled", wording.STOPPED))
+        else:
+            results.append(ToolResult(call.id, name, "unknown", wording.UNKNOWN))
+    return results
+
+
+async def _next_wave(turn: Turn, earlier: list[gate.Checked]) -> list[gate.Checked]:
+    """The next calls that can overlap. A later one is checked afresh, as these may change its paths."""
+    wave: list[gate.Checked] = []
+    for call in turn.history.open_calls[:MAX_PARALLEL]:
+        checked = await gate.check(turn, call)
+        if wave and (
+            isinstance(checked, ToolResult) or any(conflict(checked.effects, c.effects) for c in wave)
+        ):
+            break
+        if isinstance(checked, ToolResult):
+            await gate.record(turn, call, checked)
+        elif turn.runtime.model_info.small and _is_premature(checked, earlier):
+            await gate.record(turn, call, gate.refusal(checked.call, "invalid", wording.PREMATURE))
+        elif refused := await gate.clear(turn, checked):
+            await gate.record(turn, call, refused)
+        else:
+            wave.append(checked)
+            earlier.append(checked)
+    return wave
+
+
+def _is_premature(checked: gate.Checked, earlier: list[gate.Checked]) -> bool:
+    """Small models send a change along with the look that it depends on, and invent what they would see."""
+    looked = any(isinstance(effect, Read | Run) for each in earlier for effect in each.effects or ())
+    return looked and any(isinstance(effect, Write | Run) for effect in checked.effects or ())
+
+
+async def _run_together(turn: Turn, wave: list[gate.Checked]) -> None:
+    # Each is let finish, so that one that parks the turn does not cut the others short.
+    outcomes = await asyncio.gather(*(gate.run(turn, checked) for checked in wave), return_exceptions=True)
+    errors = [outcome for outcome in outcomes if isinstance(outcome, BaseException)]
+    if errors:
+        raise min(errors, key=lambda error: isinstance(error, Parked))

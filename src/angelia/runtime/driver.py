@@ -1,0 +1,144 @@
+"""Sees one message through, taking turns with other processes.
+
+Two leases settle who does what. The conversation's gives the right to write, and is given up
+while a turn waits for a person. A message's says that a live process is waiting for its answer,
+so that the turn runs there, with that door's rights and terminal.
+"""
+
+import asyncio
+import contextlib
+
+from angelia.core.commands import Say
+from angelia.core.entries import Asked, Resumed, TurnEnded
+from angelia.core.errors import LeaseLostError
+from angelia.core.events import Notice
+from angelia.runtime import asking, ending, inbox
+from angelia.runtime.feed import POLL_SECONDS, wait_briefly
+from angelia.runtime.loop import run_steps
+from angelia.runtime.parts import Scene
+from angelia.runtime.turn import Turn
+from angelia.store.base import writer_lease
+from angelia.store.changes import Consume, Lease, Update
+from angelia.store.leases import claim
+
+MAX_CRASHES = 5
+
+_STOPPED = TurnEnded("cancelled", reason="Stopped. `angelia resume` goes on from here.")
+_OVERTAKEN = TurnEnded("interrupted", reason="The turn was left unfinished, and a new message came.")
+_CRASHING = TurnEnded(
+    "failed",
+    reason=f"The turn was interrupted {MAX_CRASHES} times with no progress, so it may be the cause."
+    " `angelia resume` tries again regardless.",
+)
+
+
+def claim_message(scene: Scene, key: str) -> contextlib.AbstractAsyncContextManager[Lease | None]:
+    return claim(scene.runtime.store, f"message:{scene.info.id}:{key}")
+
+
+async def drive(scene: Scene, key: str, *, reopen: TurnEnded | None = None) -> TurnEnded | Asked:
+    """The caller has claimed the message. Returns its turn's end, or what nobody is there to answer."""
+    told = False
+    try:
+        while True:
+            async with claim(scene.runtime.store, writer_lease(scene.info.id)) as lease:
+                outcome = await _advance(Turn(scene, lease), key, reopen) if lease else None
+            if isinstance(outcome, TurnEnded) or (isinstance(outcome, Asked) and not scene.door.attended):
+                return outcome
+            if isinstance(outcome, Asked):
+                await _until_answered(scene)
+            elif not (outcome and await drive_unclaimed(scene, outcome)):
+                if not told:
+                    scene.emit(Notice("Another turn is running in this conversation. Waiting for it."))
+                told = True
+                await asyncio.sleep(POLL_SECONDS)
+    except asyncio.CancelledError:
+        await _give_up(scene, key)
+        raise
+
+
+async def drive_unclaimed(scene: Scene, key: str) -> TurnEnded | Asked | None:
+    """None if a live process is waiting to see to that message itself."""
+    async with claim_message(scene, key) as unclaimed:
+        return await drive(scene, key) if unclaimed else None
+
+
+async def _advance(turn: Turn, key: str, reopen: TurnEnded | None) -> TurnEnded | Asked | str | None:
+    """Else the key of a message that comes first, or None while another process's turn is open."""
+    scene, history = turn.scene, turn.history
+    await scene.catch_up()
+    state = history.turn
+    if state and reopen and state.ending is reopen:
+        await turn.commit(Resumed(), *await inbox.stops(scene), Update(scene.info.id, state="running"))
+        return await _run(turn)
+    if key in history.endings:
+        return history.endings[key]
+    if state and not state.ending:
+        if state.opening.key == key:
+            return await _take_up(turn)
+        async with claim_message(scene, state.opening.key) as unclaimed:
+            if not unclaimed:
+                return None
+            await ending.close(turn, _OVERTAKEN)
+    waiting = await turn.runtime.store.inbox(scene.info.id)
+    if all(queued.key != key for queued in waiting):
+        raise LeaseLostError("The message is no longer in the inbox: it was withdrawn, used or erased.")
+    index, say = next((at, each.command) for at, each in enumerate(waiting) if isinstance(each.command, Say))
+    if waiting[index].key != key:
+        return waiting[index].key
+    await inbox.open_turn(turn, key, say, stale=waiting[:index])
+    return await _run(turn)
+
+
+async def _take_up(turn: Turn) -> TurnEnded | Asked:
+    """Go on with a turn that was parked, or whose process died."""
+    info = await turn.runtime.store.conversation(turn.scene.info.id)
+    if info and info.state == "waiting":
+        await turn.commit(Update(info.id, state="running"))
+    elif turn.state.crashes < MAX_CRASHES:
+        await turn.commit(Resumed())
+    else:
+        return await ending.close(turn, _CRASHING)
+    await asking.take_answers(turn)
+    return await _run(turn)
+
+
+async def _run(turn: Turn) -> TurnEnded | Asked:
+    """Run the loop until it ends, parks or is told to stop."""
+    scene = turn.scene
+    if stops := await inbox.stops(scene):
+        return await ending.close(turn, _STOPPED, *stops)
+    steps, stopped = asyncio.create_task(run_steps(turn)), asyncio.create_task(inbox.until_stopped(scene))
+    try:
+        await asyncio.wait([steps, stopped], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        steps.cancel()
+        stopped.cancel()
+        await asyncio.gather(steps, stopped, return_exceptions=True)
+    if steps.cancelled():
+        return await ending.close(turn, _STOPPED, *await inbox.stops(scene))
+    try:
+        return await ending.close(turn, steps.result())
+    except asking.Parked as parked:
+        await turn.commit(parked.asked, Update(scene.info.id, state="waiting"))
+        return turn.state.asked[parked.asked.id]
+
+
+async def _until_answered(scene: Scene) -> None:
+    """Or until told to stop."""
+    while all(isinstance(queued.command, Say) for queued in await scene.runtime.store.inbox(scene.info.id)):
+        await wait_briefly(scene.inbox_changed)
+
+
+async def _give_up(scene: Scene, key: str) -> None:
+    """The caller was cancelled: withdraw its message, or close its turn."""
+    store = scene.runtime.store
+    await store.commit(Consume(key))
+    await scene.catch_up()
+    while (state := scene.history.turn) and state.opening.key == key and not state.ending:
+        async with claim(store, writer_lease(scene.info.id)) as lease:
+            await scene.catch_up()
+            if lease and not state.ending:
+                await ending.close(Turn(scene, lease), _STOPPED)
+                return
+        await asyncio.sleep(POLL_SECONDS)

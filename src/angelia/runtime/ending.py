@@ -1,0 +1,75 @@
+"""How a turn ends: what the person is told, and the one commit that closes it."""
+
+from msgspec.structs import replace
+
+from angelia.core.entries import Entry, Failure, TurnEnded
+from angelia.core.text import one_line
+from angelia.runtime import deferred
+from angelia.runtime.dispatch import unfinished_results
+from angelia.runtime.turn import Turn
+from angelia.store.changes import Change, Post, Update
+
+RESUMABLE = ("cancelled", "failed")
+MAX_LISTED = 10
+
+
+def answered(turn: Turn) -> TurnEnded:
+    state = turn.state
+    if not state.answer:
+        return TurnEnded(
+            "failed", reason="The model kept sending empty replies. `angelia resume` tries again."
+        )
+    if state.reply and state.reply.cut_off:
+        return TurnEnded(
+            "budget", state.answer, "The answer kept hitting the output limit. Raise model.max_tokens."
+        )
+    return TurnEnded("done", state.answer)
+
+
+def out_of_steps(turn: Turn) -> TurnEnded:
+    limit = turn.runtime.settings.agent.max_turns
+    reason = f"The turn used its {limit} steps. Send another message to go on, or raise agent.max_turns."
+    return TurnEnded("budget", (turn.state.reply and turn.state.reply.text) or own_summary(turn), reason)
+
+
+def own_summary(turn: Turn) -> str:
+    """From the record, for when the model gives none."""
+    calls = [(deferred.unwrap(call, turn.scene.tools), result) for call, result in turn.state.done]
+    lines = dict.fromkeys(
+        f"- {call.name} {one_line(call.subject, 80)}: {result.status}" for call, result in calls
+    )
+    return "\n".join(["I stopped before finishing. The last calls were:", *list(lines)[-MAX_LISTED:]])
+
+
+async def close(turn: Turn, ending: TurnEnded, *also: Change) -> TurnEnded:
+    """No call is left without a result, and the answer enters the outbox in the same transaction."""
+    conversation, opening, mask = turn.scene.info.id, turn.state.opening, turn.runtime.secrets.mask
+    ending = replace(ending, text=mask(ending.text), reason=mask(ending.reason), failures=_failures(turn))
+    writes: list[Entry | Change] = [*unfinished_results(turn, stopped=ending.outcome == "cancelled"), ending]
+    writes.append(Update(conversation, state="stopped" if ending.outcome in RESUMABLE else "idle"))
+    if opening.reply_to and ending.outcome not in ("cancelled", "interrupted"):
+        text = "\n\n".join(filter(None, [ending.text, "\n".join(ending.remarks)]))
+        writes.append(Post(opening.reply_to, f"reply:{conversation}:{turn.history.seq}", text, conversation))
+    await turn.commit(*writes, *also)
+    return turn.history.endings[opening.key]
+
+
+def _failures(turn: Turn) -> list[Failure]:
+    """Taken from the record, since a model may well report success regardless."""
+    failed: dict[tuple[str, str], Failure] = {}
+    malformed: Failure | None = None  # any call that works later makes that good
+    for asked_as, result in turn.state.done:
+        call = deferred.unwrap(asked_as, turn.scene.tools)
+        subject = one_line(turn.runtime.secrets.mask(call.subject), 80)
+        # One tool can make good another's failure to change a file, but reading it does not.
+        started = turn.state.started.get(call.id)
+        key = ("look" if started and started.repeatable else "change", call.subject or call.name)
+        if result.status == "ok":
+            failed.pop(key, None)
+            failed.pop(("look", key[1]), None)
+            malformed = None
+        elif result.status == "invalid":
+            malformed = Failure(call.name, subject, one_line(result.text, 200))
+        elif result.status != "cancelled":
+            failed[key] = Failure(call.name, subject, one_line(result.text, 200))
+    return [*failed.values(), *filter(None, [malformed])][-MAX_LISTED:]

@@ -1,0 +1,91 @@
+"""Carries a conversation's events to whoever watches. A slow watcher loses deltas, never entries."""
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import AsyncIterator, Iterator
+
+from angelia.core.entries import Entry
+from angelia.core.events import Event
+from angelia.store.base import Store
+
+POLL_SECONDS = 0.2  # how soon another process's writes are noticed
+BACKLOG = 10_000
+
+
+class Subscription:
+    def __init__(self, store: Store, conversation: str, after: int) -> None:
+        self._store = store
+        self._conversation = conversation
+        self._cursor = after
+        self._waiting: deque[tuple[Event, int]] = deque(maxlen=BACKLOG)
+        self._arrived = asyncio.Event()
+        self._open = True
+
+    def offer(self, event: Event, previous: int) -> None:
+        self._waiting.append((event, previous))
+        self._arrived.set()
+
+    def finish(self) -> None:
+        """Iteration ends once all that has happened so far is out."""
+        self._open = False
+        self._arrived.set()
+
+    async def __aiter__(self) -> AsyncIterator[Event]:
+        while True:
+            was_open = self._open
+            stored = await self._store.entries(self._conversation, self._cursor)
+            if not self._waiting:  # else the entries come below, in order with the deltas
+                for entry in stored:
+                    self._cursor = entry.seq
+                    yield entry
+                if not was_open:
+                    return
+            while self._waiting or (self._open and await wait_briefly(self._arrived)):
+                if self._waiting:
+                    for event in await self._next():
+                        yield event
+
+    async def _next(self) -> list[Event]:
+        event, previous = self._waiting.popleft()
+        if not isinstance(event, Entry):
+            return [event]
+        if event.seq <= self._cursor:
+            return []
+        missed = (
+            [] if previous <= self._cursor else await self._store.entries(self._conversation, self._cursor)
+        )
+        self._cursor = event.seq
+        return [*(entry for entry in missed if entry.seq < event.seq), event]
+
+
+class Feed:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._subscriptions: dict[str, list[Subscription]] = {}
+
+    def publish(self, conversation: str, event: Event, previous: int = 0) -> None:
+        """`previous` numbers the entry before this one, so that a watcher can tell if it missed any."""
+        for subscription in self._subscriptions.get(conversation, ()):
+            subscription.offer(event, previous)
+
+    @contextlib.contextmanager
+    def subscribe(self, conversation: str, after: int) -> Iterator[Subscription]:
+        subscription = Subscription(self._store, conversation, after)
+        self._subscriptions.setdefault(conversation, []).append(subscription)
+        try:
+            yield subscription
+        finally:
+            self._subscriptions[conversation].remove(subscription)
+            if not self._subscriptions[conversation]:
+                del self._subscriptions[conversation]
+
+
+async def wait_briefly(signal: asyncio.Event) -> bool:
+    """Whether the signal came before it is time to poll again."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(POLL_SECONDS):
+            await signal.wait()
+    came = signal.is_set()
+    signal.clear()
+    return came

@@ -1,0 +1,60 @@
+"""Takes commands out of the inbox and into the journal, each in one transaction."""
+
+from angelia.core.commands import Say, Stop
+from angelia.core.entries import Entry, UserMessage
+from angelia.core.text import one_line, valid_text
+from angelia.runtime import prompt
+from angelia.runtime.context import run_hook
+from angelia.runtime.feed import wait_briefly
+from angelia.runtime.parts import Scene
+from angelia.runtime.turn import Turn
+from angelia.sdk.hooks import TurnStarting
+from angelia.store.base import Queued
+from angelia.store.changes import Change, Consume, Update
+
+
+async def open_turn(turn: Turn, key: str, say: Say, stale: list[Queued]) -> None:
+    """All that varies is settled now and stored with the message, so rendering stays pure."""
+    scene, first = turn.scene, turn.history.turn is None
+    writes: list[Entry | Change] = [Consume(each.key) for each in stale]
+    context, sections = [prompt.time_stamp(scene)], {}
+    if prompt.is_current(scene):
+        updates, sections = await prompt.changes(scene)
+        context += updates
+    else:
+        writes.append(await prompt.build(scene))
+    hooks = turn.runtime.registry.hooks.get(TurnStarting, ())
+    runs = [await run_hook(scene, hook, TurnStarting(say.text, first)) for hook in hooks]
+    context += [f"[{valid_text(run.value)}]" for run in runs if run.value and isinstance(run.value, str)]
+    title = one_line(turn.runtime.secrets.mask(say.text), 60) if first and not scene.info.title else None
+    await turn.commit(
+        *writes,
+        _message(key, say, "\n".join(context), sections=sections),
+        *(write for run in runs for write in run.writes),
+        Consume(key),
+        Update(scene.info.id, state="running", title=title),
+    )
+
+
+async def take_steering(turn: Turn) -> None:
+    for queued in await turn.runtime.store.inbox(turn.scene.info.id):
+        if isinstance(say := queued.command, Say) and say.steer:
+            message = _message(queued.key, say, prompt.time_stamp(turn.scene), sections={}, steering=True)
+            await turn.commit(message, Consume(queued.key))
+
+
+async def stops(scene: Scene) -> list[Consume]:
+    """The changes that clear the waiting requests to stop."""
+    waiting = await scene.runtime.store.inbox(scene.info.id)
+    return [Consume(queued.key) for queued in waiting if isinstance(queued.command, Stop)]
+
+
+async def until_stopped(scene: Scene) -> None:
+    while not await stops(scene):
+        await wait_briefly(scene.inbox_changed)
+
+
+def _message(
+    key: str, say: Say, context: str, *, sections: dict[str, str], steering: bool = False
+) -> UserMessage:
+    return UserMessage(say.text, context, steering, say.untrusted, key, say.author, say.reply_to, sections)

@@ -1,0 +1,65 @@
+"""The loop. Each step is decided from the journal alone, so resuming is just running it again."""
+
+from angelia.core.entries import Note, Reply, TurnEnded
+from angelia.core.errors import AngeliaError, LeaseLostError, StorageError
+from angelia.runtime import deferred, ending, inbox, prompt, repair, repeats, wording
+from angelia.runtime.dispatch import run_calls
+from angelia.runtime.model_calls import call_model
+from angelia.runtime.turn import Turn
+
+MAX_NUDGES = 2
+
+
+async def run_steps(turn: Turn) -> TurnEnded:
+    """Advance an open turn, and say how it ends. Raises `Parked` if it must wait for a person."""
+    state, budget = turn.state, turn.runtime.settings.agent.max_turns
+    while True:
+        if state.reply and state.notes["budget"]:
+            return ending.out_of_steps(turn)
+        if state.reply and not state.reply.calls:
+            if nudge := _nudge(turn, state.reply):
+                await turn.commit(nudge)
+            else:
+                return ending.answered(turn)
+        await run_calls(turn)
+        await inbox.take_steering(turn)
+        if stuck := _stuck_tool(turn):
+            reason = f"The model made the same {stuck} call {repeats.STOP_AT} times, with the same result each time."
+            return TurnEnded("looping", ending.own_summary(turn), reason)
+        if state.steps >= budget and not state.notes["budget"]:
+            await turn.commit(Note("budget", wording.BUDGET))
+        try:
+            await _next_reply(turn)
+        except (StorageError, LeaseLostError):
+            raise
+        except AngeliaError as error:
+            return (
+                ending.out_of_steps(turn) if state.notes["budget"] else TurnEnded("failed", reason=str(error))
+            )
+
+
+async def _next_reply(turn: Turn) -> None:
+    scene, history = turn.scene, turn.history
+    if not prompt.is_current(scene):  # the turn was begun on another model
+        await turn.commit(await prompt.build(scene))
+    completion, spend = await call_model(scene, history.transcript, "turn", scene.emit)
+    await turn.commit(
+        repair.repaired(completion, spend.model, [*scene.tools, deferred.CALL], history.call_ids), spend
+    )
+
+
+def _nudge(turn: Turn, reply: Reply) -> Note | None:
+    """What to tell a model whose reply has no calls and is no answer either."""
+    if not turn.state.answer:
+        nudge = Note("empty", wording.EMPTY)
+    elif reply.cut_off:
+        nudge = Note("cut_off", wording.CUT_OFF)
+    else:
+        return None
+    return nudge if turn.state.notes[nudge.reason] < MAX_NUDGES else None
+
+
+def _stuck_tool(turn: Turn) -> str | None:
+    tools = turn.scene.tools
+    stuck = turn.state.repeats.stuck_tools()
+    return next((name for name in stuck if name not in tools or not tools[name].value.polls), None)

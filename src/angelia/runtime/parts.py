@@ -1,0 +1,103 @@
+"""What the runtime works with: its shared parts, and one conversation as one door has it."""
+
+import asyncio
+import logging
+import traceback
+from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path
+
+from msgspec import Struct
+
+from angelia.core.entries import Entry
+from angelia.core.events import Live, Notice
+from angelia.core.owners import ConversationInfo
+from angelia.core.settings import Settings
+from angelia.environments.base import Environment
+from angelia.models.base import Emit, Endpoint, Model
+from angelia.runtime.feed import Feed
+from angelia.runtime.history import History
+from angelia.runtime.registry import Registry, Tools
+from angelia.runtime.secrets import Secrets
+from angelia.sdk.context import ModelInfo
+from angelia.store.base import Store
+
+log = logging.getLogger("angelia")
+log.addHandler(logging.NullHandler())
+
+
+class Runtime(Struct, kw_only=True):
+    home: Path
+    settings: Settings
+    store: Store
+    feed: Feed
+    model: Model
+    model_info: ModelInfo  # as last learned from the server
+    env: Environment
+    registry: Registry
+    secrets: Secrets
+    clock: Callable[[], datetime]
+    safe_mode: bool = False
+
+    async def endpoint(self, emit: Emit) -> Endpoint:
+        endpoint = await self.model.endpoint(emit)
+        self.model_info = ModelInfo(endpoint.model, endpoint.window)
+        return endpoint
+
+    def scratch(self, conversation: str) -> Path:
+        return self.home / "scratch" / conversation
+
+
+class Door(Struct, frozen=True, kw_only=True):
+    """How a conversation is reached, and what is allowed from there."""
+
+    name: str = "python"
+    attended: bool = False  # someone is there to answer questions and approvals
+    yolo: bool = False  # every approval is answered with yes
+    toolsets: list[str] | None = None  # None: those in the settings
+
+
+class Scene:
+    """One conversation through one door."""
+
+    def __init__(
+        self, runtime: Runtime, info: ConversationInfo, door: Door, tools: Tools, depth: int = 0
+    ) -> None:
+        self.runtime = runtime
+        self.info = info
+        self.door = door
+        self.tools = tools
+        self.depth = depth  # how many parents it has
+        self.history = History(info.folder)
+        self.inbox_changed = asyncio.Event()  # by this process; the writes of others are polled for
+
+    def emit(self, event: Live) -> None:
+        self.runtime.feed.publish(self.info.id, event)
+
+    def learn(self, entries: list[Entry]) -> None:
+        """Fold in newly stored entries, and tell whoever watches."""
+        for entry in entries:
+            if entry.seq > (previous := self.history.seq):
+                self.history.add(entry)
+                self.runtime.feed.publish(self.info.id, entry, previous)
+
+    async def catch_up(self) -> None:
+        store, seq = self.runtime.store, self.history.seq
+        self.learn(await store.entries(self.info.id, seq) if seq else await store.branch(self.info.id))
+
+    def report(self, culprit: str, error: BaseException) -> str:
+        """Tell of a fault in a plugin's code. Returns the sentence."""
+        text = str(self.runtime.secrets.mask(describe_fault(culprit, error)))
+        self.emit(Notice(text))
+        return text
+
+
+def describe_fault(culprit: str, error: BaseException) -> str:
+    """Logs the traceback without the message, which may hold text that erasure could not reach."""
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    log.error("%s raised %s\n%s", culprit, type(error).__name__, frames)
+    return (
+        f"{culprit} failed: {type(error).__name__}: {error}".removesuffix(": ")
+        .encode(errors="replace")
+        .decode()
+    )

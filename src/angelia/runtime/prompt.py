@@ -1,0 +1,78 @@
+"""The system prompt is built once and journalled. What changes later rides on the user's message."""
+
+import asyncio
+import os
+from typing import get_args
+
+from angelia.core.entries import Prompt
+from angelia.core.messages import ToolSpec
+from angelia.core.text import digest, valid_text
+from angelia.runtime import deferred, wording
+from angelia.runtime.context import HOOK_SECONDS, PluginContext
+from angelia.runtime.parts import Scene
+from angelia.sdk.plugin import Tier
+
+_GONE = ""  # the digest of a section that has been withdrawn
+
+
+def is_current(scene: Scene) -> bool:
+    return scene.history.prompt is not None and scene.history.prompt.basis == _basis(scene)
+
+
+async def build(scene: Scene) -> Prompt:
+    tools = deferred.offered(scene)
+    sections = {name: text for name, text in (await _sections(scene, tools)).items() if text}
+    digests = {name: digest(text) for name, text in sections.items()}
+    return Prompt("\n\n".join(sections.values()), tools, digests, _basis(scene))
+
+
+async def changes(scene: Scene) -> tuple[list[str], dict[str, str]]:
+    """What to tell the model of the sections that have changed, and their new digests."""
+    known = scene.history.sections
+    sections = await _sections(scene, scene.history.transcript.tools)
+    texts, digests = [], {}
+    for name, text in (dict.fromkeys(known, "") | sections).items():
+        if text is None or (new := digest(text) if text else _GONE) == known.get(name, _GONE):
+            continue
+        digests[name] = new
+        topic = name.rpartition(".")[2]
+        texts.append(
+            wording.UPDATED.format(topic=topic, text=text) if text else wording.WITHDRAWN.format(topic=topic)
+        )
+    return texts, digests
+
+
+def time_stamp(scene: Scene) -> str:
+    now = scene.runtime.clock()
+    offset = f"UTC{now:%z}".removesuffix("+0000")
+    zone = str(getattr(now.tzinfo, "key", now.tzname()))
+    return f"[{now:%A %Y-%m-%d %H:%M} {zone if zone == offset else f'{zone}, {offset}'}]"
+
+
+def _basis(scene: Scene) -> str:
+    model = scene.runtime.model_info
+    traits = {"small": model.small, "safe": scene.runtime.safe_mode, "no tools": not scene.tools}
+    return ", ".join([model.name, *(trait for trait, holds in traits.items() if holds)])
+
+
+async def _sections(scene: Scene, tools: list[ToolSpec]) -> dict[str, str | None]:
+    """The least changeable first, so that conversations share as long a prefix as they can.
+
+    None stands for a section that could not be written this time.
+    """
+    tiers: dict[Tier, dict[str, str | None]] = {tier: {} for tier in get_args(Tier)}
+    for name, section in scene.runtime.registry.sections.items():
+        try:
+            async with asyncio.timeout(HOOK_SECONDS):
+                text = await section.value.write(PluginContext(scene, section.plugin))
+            tiers[section.value.tier][name] = valid_text(text.strip())
+        except Exception as error:  # noqa: BLE001 - a plugin's fault must not end the turn
+            scene.report(f"The prompt section {name}", error)
+            tiers[section.value.tier][name] = None
+    rules = {"rules": wording.rules(scene.runtime.model_info), "tools": deferred.catalogue(scene, tools)}
+    return {**tiers["stable"], **rules, **tiers["context"], **tiers["volatile"], "place": _place(scene)}
+
+
+def _place(scene: Scene) -> str:
+    system = os.uname().sysname.replace("Darwin", "macOS")
+    return wording.PLACE.format(system=system, folder=scene.info.folder, door=scene.door.name)

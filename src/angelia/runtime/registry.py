@@ -1,0 +1,66 @@
+"""Everything that plugins have contributed. Where two use one name, the later wins."""
+
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import Any
+
+from angelia.core.errors import ConfigError
+from angelia.core.text import suggestion
+from angelia.sdk.context import Context
+from angelia.sdk.plugin import Contributions, Owned, Section, SlashCommand
+from angelia.sdk.tools import Tool
+
+Tools = dict[str, Owned[Tool]]
+Handler = Callable[[Context, Any], Awaitable[Any]]
+
+
+class Registry:
+    def __init__(self) -> None:
+        self.tools: Tools = {}
+        self.toolsets: dict[str, list[str]] = {}  # name -> its own tools
+        self.hooks: dict[type, list[Owned[Handler]]] = defaultdict(list)
+        self.commands: dict[str, Owned[SlashCommand]] = {}
+        self.sections: dict[str, Owned[Section]] = {}
+        self.services: dict[object, Any] = {}
+        self.tasks: list[Owned[Callable[[], Awaitable[None]]]] = []
+        self.closers: list[Owned[Callable[[], Awaitable[None]]]] = []
+        self.settings: dict[str, type] = {}
+        self._includes: dict[str, list[str]] = defaultdict(list)
+
+    def add(self, added: Contributions) -> None:
+        plugin = added.plugin
+        offered = [tool for toolset in added.toolsets.values() for tool in toolset.tools]
+        for tool in offered:
+            if taken := self.tools.get(tool.name):  # replacing a tool would inherit the trust put in it
+                raise ConfigError(f"The tool name {tool.name} is taken by {taken.plugin}. Choose another.")
+        self.tools |= {tool.name: Owned(plugin, tool) for tool in offered}
+        for name, toolset in added.toolsets.items():
+            self.toolsets.setdefault(name, []).extend(tool.name for tool in toolset.tools)
+            self._includes[name] += toolset.includes
+        for moment, handler in added.hooks:
+            self.hooks[moment].append(Owned(plugin, handler))
+        self.commands |= {name: Owned(plugin, command) for name, command in added.commands.items()}
+        self.sections |= {f"{plugin}.{name}": Owned(plugin, part) for name, part in added.sections.items()}
+        self.services |= added.services
+        self.tasks += [Owned(plugin, task) for task in added.tasks]
+        self.closers += [Owned(plugin, close) for close in added.closers]
+        self.settings |= added.settings
+
+    def select(self, toolsets: Sequence[str] | None, disabled: Sequence[str] = ()) -> Tools:
+        """The tools of these toolsets (None: of all) and of those that they include."""
+        known = list(self.toolsets)
+        for name in toolsets or ():
+            if name not in known:
+                raise ConfigError(
+                    f"There is no toolset {name!r}.{suggestion(name, known)} There are: {', '.join(known)}."
+                )
+        names = self._members(known if toolsets is None else toolsets) - self._members(disabled)
+        return {name: tool for name, tool in self.tools.items() if name in names}
+
+    def _members(self, toolsets: Iterable[str]) -> set[str]:
+        reached, waiting = set(), list(toolsets)
+        while waiting:
+            if (name := waiting.pop()) not in reached:
+                reached.add(name)
+                waiting += self._includes[name]
+        return {tool for name in reached for tool in self.toolsets.get(name, ())}

@@ -1,0 +1,67 @@
+"""What a long-running process does between turns: plugins' timers and background tasks."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+
+import msgspec
+
+from angelia.core.errors import LeaseLostError
+from angelia.runtime.context import PluginContext
+from angelia.runtime.parts import Door, Runtime, Scene, describe_fault
+from angelia.sdk.hooks import TimerFired
+from angelia.sdk.plugin import Owned
+from angelia.sdk.storage import pending_writes
+from angelia.store.changes import Change, ClearTimer, Timer
+from angelia.store.leases import claim
+
+TICK_SECONDS = 1.0
+RETRY_SECONDS = 300
+
+
+async def serve(runtime: Runtime) -> None:
+    """Runs until it is cancelled."""
+    async with asyncio.TaskGroup() as group:
+        for task in runtime.registry.tasks:
+            group.create_task(contained(task, "background task"))
+        while runtime.registry.hooks.get(TimerFired):
+            await fire_timers(runtime)
+            await asyncio.sleep(TICK_SECONDS)
+        await asyncio.Future()
+
+
+async def contained(work: Owned[Callable[[], Awaitable[None]]], what: str) -> None:
+    try:
+        await work.value()
+    except Exception as error:  # noqa: BLE001 - one plugin's fault must not stop the others
+        describe_fault(f"A {what} of {work.plugin}", error)
+
+
+async def fire_timers(runtime: Runtime) -> None:
+    """Each fires in one process. A timer whose plugin is not loaded here is left for one that has it."""
+    store, now = runtime.store, runtime.clock().timestamp()
+    plugins = {hook.plugin for hook in runtime.registry.hooks.get(TimerFired, ())}
+    for timer in await store.timers(now):
+        if timer.name in plugins:
+            async with claim(store, f"timer:{timer.name}:{timer.key}") as lease:
+                if lease and timer in await store.timers(now):  # else another process was quicker
+                    changes = await _fire(runtime, timer, now)
+                    with contextlib.suppress(LeaseLostError):
+                        await store.commit(lease, ClearTimer(timer.name, timer.key, timer.due), *changes)
+
+
+async def _fire(runtime: Runtime, timer: Timer, now: float) -> list[Change]:
+    info = await runtime.store.conversation(timer.conversation)
+    if info is None:
+        return []
+    scene = Scene(runtime, info, Door(name="timer"), {})
+    await scene.catch_up()
+    ctx = PluginContext(scene, timer.name)
+    try:
+        for hook in runtime.registry.hooks[TimerFired]:
+            if hook.plugin == timer.name:
+                await hook.value(ctx, TimerFired(timer.key, timer.due, msgspec.json.decode(timer.value)))
+    except Exception as error:  # noqa: BLE001 - one plugin's fault must not stop the others
+        scene.report(f"The timer {timer.key} of {timer.name}", error)
+        return [msgspec.structs.replace(timer, due=now + RETRY_SECONDS)]
+    return pending_writes(ctx.storage)
