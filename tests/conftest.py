@@ -1,0 +1,105 @@
+import json
+import os
+
+import pytest
+from hypothesis import settings
+
+from angelia import Agent, Door
+from angelia.sdk import ToolResult
+from tests.model_server import API_KEY, ModelServer, call, say
+from tests.support import Cli, Events
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _no_real_account(monkeypatch, tmp_path):
+    """No test may find the developer's keys or home."""
+    for name in list(os.environ):
+        if name.endswith(("_API_KEY", "_BASE_URL")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("ANGELIA_HOME", str(tmp_path / "home"))
+
+
+@pytest.fixture
+def model():
+    """Fails the test if a request was malformed, unscripted, or broke the cached prefix."""
+    with ModelServer() as server:
+        yield server
+    assert server.faults == []
+
+
+@pytest.fixture
+def workdir(tmp_path):
+    folder = tmp_path.resolve() / "work"
+    folder.mkdir()
+    return folder
+
+
+@pytest.fixture
+def configure(tmp_path, model):
+    """Writes config.yaml: the scripted model, and these sections on top."""
+    home = tmp_path.resolve() / "home"
+    home.mkdir(exist_ok=True)
+
+    def write(**sections):
+        scripted = {"provider": "custom", "default": "scripted", "base_url": model.url, "api_key": API_KEY}
+        sections["model"] = {**scripted, "context_length": 200_000, **sections.get("model", {})}
+        (home / "config.yaml").write_text(json.dumps(sections))
+        return home
+
+    return write
+
+
+@pytest.fixture
+def home(configure):
+    return configure()
+
+
+@pytest.fixture
+async def make_agent(home, monkeypatch):
+    """`make_agent(register, config=...)` gives an agent on the test's home, with that plugin."""
+    monkeypatch.setattr("angelia.runtime.model_calls.FIRST_DELAY", 0.01)
+    agents = []
+
+    def make(register=None, **options):
+        agents.append(Agent(home, plugins={"test": register} if register else None, **options))
+        return agents[-1]
+
+    yield make
+    for agent in agents:
+        await agent.close()
+
+
+@pytest.fixture
+def agent(make_agent):
+    return make_agent()
+
+
+@pytest.fixture
+def chat(agent, workdir):
+    """A conversation with nobody there to approve."""
+    return agent.start(folder=workdir)
+
+
+@pytest.fixture
+def use(agent, model, workdir):
+    """`await use("read_file", path="a")` has the model make that call, and gives its result."""
+    conversation = agent.start(folder=workdir, door=Door(yolo=True))
+
+    async def use(name, /, **arguments):
+        model.script(call(name, **arguments), say("Done."))
+        events = Events()
+        await conversation.ask("Go on.", watch=events)
+        return events.of(ToolResult)[-1]
+
+    use.conversation = conversation
+    return use
+
+
+@pytest.fixture
+def cli(home, workdir):
+    command = Cli(workdir)
+    yield command
+    command.close()
