@@ -132,7 +132,7 @@ def main() -> None:
     except UnsupportedError as error:
         sys.exit(f"unsupported {error}")
     except OSError as error:
-        sys.exit(f"errno {error.errno}")
+        sys.exit(f"errno {error.errno}" if error.errno else str(error))
 
 
 if __name__ == "__main__":

@@ -22,6 +22,13 @@ class _Entry(msgspec.Struct):
 
 def map_tensors(path: Path) -> dict[str, NDArray[Any]]:
     """The file's tensors as stored. `to_float32` gives the values of any slice of one."""
+    try:
+        return _map_tensors(path)
+    except (ValueError, msgspec.DecodeError) as error:
+        raise UnsupportedError(f"its {path.name} is damaged ({error})") from error
+
+
+def _map_tensors(path: Path) -> dict[str, NDArray[Any]]:
     content = np.memmap(path, dtype=np.uint8, mode="r")
     data_start = _LENGTH_BYTES + int.from_bytes(content[:_LENGTH_BYTES].tobytes(), "little")
     header = msgspec.json.decode(content[_LENGTH_BYTES:data_start].data, type=dict[str, msgspec.Raw])

@@ -61,13 +61,20 @@ async def _fetch_alone(name: HubName, models: Path, report: Report) -> Path:
 
 
 def _checked_file(path: Path) -> Path:
+    """The file to load, which for a split model is its first part."""
+    parts = [path.parent / name for name in split_parts(path.name)]
+    for part in parts:
+        _require_gguf(part)
+    return parts[0]
+
+
+def _require_gguf(path: Path) -> None:
     try:
         if not (path.is_file() and is_gguf(path)):
             problem = "is not a GGUF file" if path.exists() else "does not exist"
             raise ConfigError(f"The model {path} {problem}.")
     except OSError as error:
         raise ConfigError(f"Cannot read the model {path}: {error.strerror}.") from error
-    return path.with_name(split_parts(path.name)[0])
 
 
 def _models_folder(cache: Path) -> Path:
