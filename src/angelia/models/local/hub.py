@@ -1,6 +1,7 @@
 """A client for the Hugging Face hub: list a repository, and download files resumably."""
 
 import asyncio
+import glob
 import hashlib
 import os
 import re
@@ -61,12 +62,18 @@ class Hub:
         self._report = report
         self._endpoint = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
         # The client drops Authorization from a redirect to another origin.
-        self._client = httpx2.AsyncClient(
-            headers={"Accept-Encoding": "identity", **_authorization()},
-            follow_redirects=True,
-            timeout=httpx2.Timeout(120, connect=15),
-            trust_env=_host_of(self._endpoint) not in _LOOPBACK_HOSTS,
-        )
+        try:
+            self._client = httpx2.AsyncClient(
+                headers={"Accept-Encoding": "identity", **_authorization()},
+                follow_redirects=True,
+                timeout=httpx2.Timeout(120, connect=15),
+                trust_env=_host_of(self._endpoint) not in _LOOPBACK_HOSTS,
+            )
+        except (ImportError, OSError, ValueError, httpx2.InvalidURL) as error:
+            raise ConfigError(
+                f"Cannot set up the download ({_describe(error)}). "
+                "Check HTTPS_PROXY, ALL_PROXY and SSL_CERT_FILE."
+            ) from error
 
     async def __aenter__(self) -> Self:
         return self
@@ -78,6 +85,7 @@ class Hub:
         """The repository's files by path, without any whose path would leave its folder."""
         entries: list[HubFile] = []
         listing = f"{self._endpoint}/api/models/{repo}/tree/main"
+        shown = _without_password(self._endpoint)
         query: str | None = "recursive=true"
         try:
             while query is not None:
@@ -89,11 +97,11 @@ class Hub:
                 query = next_page["url"].partition("?")[2] if next_page else None
         except (httpx2.HTTPError, _InterruptedError) as error:
             raise AngeliaError(
-                f"Cannot reach {self._endpoint} to download {repo} ({_describe(error)}). "
+                f"Cannot reach {shown} to download {repo} ({_describe(error)}). "
                 "Check the connection, or name a .gguf file on this machine."
             ) from error
         except msgspec.DecodeError as error:
-            raise AngeliaError(f"{self._endpoint} did not answer with a file list for {repo}.") from error
+            raise AngeliaError(f"{shown} did not answer with a file list for {repo}.") from error
         return {entry.path: entry for entry in entries if entry.type == "file" and is_safe_path(entry.path)}
 
     async def download(self, repo: str, file: HubFile, folder: Path) -> Path:
@@ -103,6 +111,9 @@ class Hub:
         if target.exists():
             return target
         target.parent.mkdir(parents=True, exist_ok=True)
+        for earlier in target.parent.glob(f"{glob.escape(target.name)}.*.part"):
+            if earlier != partial:
+                earlier.unlink()  # Of a version that the hub no longer offers.
         partial.touch()
         await self._transfer_with_retries(repo, file, partial)
         if await self._checksum(file, partial) != file.checksum:
@@ -174,7 +185,9 @@ def _host_of(endpoint: str) -> str:
     except httpx2.InvalidURL:
         url = httpx2.URL()
     if url.scheme not in ("http", "https") or not url.host:
-        raise ConfigError(f"HF_ENDPOINT must be an http or https address, not {endpoint!r}.")
+        raise ConfigError(
+            f"HF_ENDPOINT must be an http or https address, not {_without_password(endpoint)!r}."
+        )
     return url.host
 
 
@@ -192,8 +205,12 @@ def _check_status(response: httpx2.Response, what: str) -> None:
         raise _InterruptedError(f"HTTP {status}")
 
 
+def _without_password(text: str) -> str:
+    return re.sub(r"[^/\s]*@", "", text)
+
+
 def _describe(error: Exception) -> str:
-    return str(error) or type(error).__name__
+    return _without_password(str(error)) or type(error).__name__
 
 
 def _size_of(path: Path) -> int:
