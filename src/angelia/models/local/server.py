@@ -10,6 +10,7 @@ import subprocess
 import threading
 import time
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 import msgspec
 
@@ -26,7 +27,12 @@ _SHORTEST_IDLE_SECONDS = 3.0
 _POLL_SECONDS = 0.1
 _START_SECONDS = 600
 _STOP_SECONDS = 10
-_TELLING_LINE = re.compile(r"error|failed|cannot|unable|invalid|unknown|assert", re.IGNORECASE)
+_TELLING_LINE = re.compile(r"error|failed|cannot|unable|invalid|unknown |assert", re.IGNORECASE)
+
+
+class _Child(NamedTuple):
+    process: subprocess.Popen[bytes]
+    log: BinaryIO  # Kept open, since another caller's attempt may replace the file.
 
 
 async def ensure_server(
@@ -74,46 +80,52 @@ def stop_servers(cache: Path) -> int:
 async def _find_or_start(
     folder: ServerFolder, launch: Launch, idle_seconds: float, report: Report
 ) -> LocalServer:
-    process = None
+    child = None
     deadline = time.monotonic() + _START_SECONDS
-    while time.monotonic() < deadline:
-        # In this order: a server about to exit withdraws its state and then looks for activity,
-        # so one side always sees the other.
-        folder.note_activity(idle_seconds)
-        if server := folder.read_state():
-            return server
-        if process is None:
-            process = _start_unless_running(folder, launch)
-        elif process.returncode is not None:
-            raise AngeliaError(
-                f"The local model {launch.weights} did not load ({describe_exit(process.returncode)}).\n"
-                f"{_telling_lines(folder.log)}The whole log is in {folder.log}."
-            )
-        report(f"Loading {Path(launch.weights).name}", 0, 0)
-        await asyncio.sleep(_POLL_SECONDS)
+    try:
+        while time.monotonic() < deadline:
+            # In this order: a server about to exit withdraws its state and then looks for activity,
+            # so one side always sees the other.
+            folder.note_activity(idle_seconds)
+            if server := folder.read_state():
+                return server
+            if child is None:
+                child = _start_unless_running(folder, launch)
+            elif (returncode := child.process.returncode) is not None:
+                raise AngeliaError(
+                    f"The local model {launch.weights} did not load ({describe_exit(returncode)}).\n"
+                    f"{_telling_lines(child.log)}The whole log is in {folder.log}."
+                )
+            report(f"Loading {Path(launch.weights).name}", 0, 0)
+            await asyncio.sleep(_POLL_SECONDS)
+    finally:
+        if child:
+            child.log.close()
     raise AngeliaError(f"The local model is still loading after {_START_SECONDS} s. See {folder.log}.")
 
 
-def _start_unless_running(folder: ServerFolder, launch: Launch) -> subprocess.Popen[bytes] | None:
+def _start_unless_running(folder: ServerFolder, launch: Launch) -> _Child | None:
     check_installed()
     lock = try_lock(folder.lock)
     if lock is None:
         return None
     # The child inherits the lock, so there is no moment at which a second server could start.
-    with lock, create_private(folder.log) as log:
-        process = subprocess.Popen(
-            child_command("serve", msgspec.json.encode(launch).decode()),
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            cwd=folder.path,
-            env=child_environment(),
-            pass_fds=[lock.fileno()],
-            start_new_session=True,
-        )
-    # Not an asyncio subprocess, which would be killed when the loop closes.
-    threading.Thread(target=process.wait, name="local-model-reaper", daemon=True).start()
-    return process
+    with lock:
+        folder.log.unlink(missing_ok=True)
+        with create_private(folder.log) as log:
+            process = subprocess.Popen(
+                child_command("serve", msgspec.json.encode(launch).decode()),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd=folder.path,
+                env=child_environment(),
+                pass_fds=[lock.fileno()],
+                start_new_session=True,
+            )
+        # Not an asyncio subprocess, which would be killed when the loop closes.
+        threading.Thread(target=process.wait, name="local-model-reaper", daemon=True).start()
+        return _Child(process, folder.log.open("rb"))
 
 
 def _servers_folder(cache: Path) -> Path:
@@ -136,7 +148,7 @@ def _usable_cores() -> int:
     return os.cpu_count() or 1
 
 
-def _telling_lines(log: Path) -> str:
-    lines = log.read_text(errors="replace").splitlines()
+def _telling_lines(log: BinaryIO) -> str:
+    lines = log.read().decode(errors="replace").splitlines()
     telling = [line for line in lines if _TELLING_LINE.search(line)][:5] or lines[-5:]
     return "".join(f"  {line[:300]}\n" for line in telling)
