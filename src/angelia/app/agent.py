@@ -10,7 +10,8 @@ from typing import Self
 
 from angelia.app import config as configuration
 from angelia.app import plugins as loading
-from angelia.app.home import DATABASE, cache_folder, open_home, working_folder, workspace_of
+from angelia.app.home import DATABASE, cache_folder, open_home, open_store, working_folder, workspace_of
+from angelia.core.commands import Say
 from angelia.core.errors import ConfigError, StorageError
 from angelia.core.owners import ConversationInfo, Owner, State
 from angelia.core.settings import Config, Settings, read_section
@@ -21,13 +22,13 @@ from angelia.models.base import Model
 from angelia.models.client import ASSUMED_WINDOW, Consent, EmbeddedModel, ServedModel
 from angelia.runtime import deferred, upkeep
 from angelia.runtime.conversation import Conversation
+from angelia.runtime.driver import message_claim
 from angelia.runtime.feed import Feed
 from angelia.runtime.parts import Door, Runtime, Scene
 from angelia.runtime.registry import Registry
 from angelia.runtime.secrets import Secrets
 from angelia.sdk.context import ModelInfo
 from angelia.store.changes import Create
-from angelia.store.sqlite import SqliteStore
 
 _DOOR = Door()
 _OWNER = Owner()
@@ -67,7 +68,7 @@ class Agent:
             loading.load_given(registry, config, plugins or {})
             self.warnings += configuration.unknown_keys(config, registry.settings)
 
-        store, model = SqliteStore(self.home / DATABASE), _model(settings, variables, consent)
+        store, model = open_store(self.home), _model(settings, variables, consent)
         self._runtime = Runtime(
             home=self.home,
             settings=settings,
@@ -120,6 +121,23 @@ class Agent:
             states=states,
             limit=limit,
         )
+
+    async def unfinished(
+        self, *, owner: Owner | None = None, folder: str | os.PathLike[str] | None = None
+    ) -> list[ConversationInfo]:
+        """Those with an open turn or a queued message that no live process sees to, the latest first."""
+        store = self._runtime.store
+        found = await self.conversations(
+            owner=owner, folder=folder, states=("running", "waiting"), limit=1000
+        )
+        for conversation in await store.backlog():
+            info, waiting = await store.conversation(conversation), await store.inbox(conversation)
+            if info and not info.parent and any(isinstance(queued.command, Say) for queued in waiting):
+                theirs = owner is None or info.owner.person == owner.person
+                if theirs and (folder is None or info.folder == os.path.realpath(folder)):
+                    found.append(info)
+        abandoned = {info.id: info for info in found if not await store.held(message_claim(info.id))}
+        return sorted(abandoned.values(), key=lambda info: -info.updated)
 
     async def erase(self, conversation: str) -> None:
         """Delete a conversation, its children and all that is derived from them, past recovery."""

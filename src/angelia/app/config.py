@@ -55,22 +55,28 @@ def merged(config: Config, overrides: Config) -> Config:
         if key == "model" and isinstance(value, str):
             value = {"default": value}
         both = isinstance(value, dict) and isinstance(result.get(key), dict)
+        if both and key == "model" and _names_another_provider(value, result[key]):
+            both = False  # or the address and the key would go to a provider that they are not for
         result[key] = {**result[key], **value} if both else value
     return result
 
 
+def _names_another_provider(new: Config, old: Config) -> bool:
+    return "provider" in new and new["provider"] not in (old.get("provider"), "auto", "custom")
+
+
 def unknown_keys(config: Config, plugin_sections: Mapping[str, type]) -> Iterator[str]:
     """A warning for each key that nothing reads."""
-    sections = {field: type(getattr(Settings(), field)) for field in Settings.__struct_fields__} | dict(
-        plugin_sections
-    )
+    sections = {field: type(getattr(Settings(), field)) for field in Settings.__struct_fields__}
+    sections |= plugin_sections
     for key, value in config.items():
         if key not in sections:
             yield f"config.yaml: {key} is no setting, and is ignored.{suggestion(key, list(sections))}"
         elif isinstance(value, dict) and (known := getattr(sections[key], "__struct_encode_fields__", None)):
             for inner in value:
                 if inner not in known:
-                    yield f"config.yaml: {key}.{inner} is no setting, and is ignored.{suggestion(inner, list(known))}"
+                    near = suggestion(inner, list(known))
+                    yield f"config.yaml: {key}.{inner} is no setting, and is ignored.{near}"
 
 
 def _read(path: Path) -> str:
@@ -92,7 +98,8 @@ def _parse(text: str, path: Path) -> Any:
     try:
         return msgspec.json.decode(text)  # spares the import below
     except (msgspec.DecodeError, RecursionError):
-        from ruamel.yaml import YAML, YAMLError
+        from ruamel.yaml import YAML
+        from ruamel.yaml.error import YAMLError
     try:
         loaded = YAML(typ="safe", pure=True).load(text)
     except (YAMLError, ValueError, TypeError, RecursionError) as error:

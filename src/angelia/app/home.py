@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from angelia.core.errors import ConfigError, StorageError
+from angelia.store.base import Store
+from angelia.store.sqlite import SqliteStore
 from angelia.store.sqlite.database import explain
 
 DATABASE = "angelia.db"
@@ -23,6 +25,10 @@ def open_home(path: str | os.PathLike[str] | None, variables: Mapping[str, str])
     except OSError as error:
         raise StorageError(explain(error, home)) from error
     return home
+
+
+def open_store(home: Path) -> Store:
+    return SqliteStore(home / DATABASE)
 
 
 def cache_folder(variables: Mapping[str, str]) -> Path:

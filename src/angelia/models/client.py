@@ -137,7 +137,7 @@ class EmbeddedModel(_ChatModel):
         from angelia.models import local
 
         chosen = self._settings.provider.strip().lower() == LOCAL
-        others = "To use another model, set OPENROUTER_API_KEY or OPENAI_API_KEY, or model.base_url in config.yaml."
+        others = "For another model, set OPENROUTER_API_KEY, OPENAI_API_KEY or config.yaml's model.base_url."
         try:
             local.check_installed()
         except ConfigError as error:

@@ -16,7 +16,7 @@ _ADVICE: dict[Kind, str] = {
     "quota": "Add credit with the provider or choose another model; then run `angelia resume`.",
     "auth": "Check model.api_key in config.yaml, or the key in .env.",
     "not_found": "Check model.default and model.base_url in config.yaml.",
-    "overflow": "The conversation no longer fits the model's window. Start a new one, or use a larger window.",
+    "overflow": "The conversation no longer fits the model's window. Start a new one, or use a larger model.",
     "rejected": "It would refuse the same request again.",
     "timeout": "If the server is only slow, raise model.first_token_timeout in config.yaml.",
 }

@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from angelia import __version__
 from angelia.core.text import one_line
+from angelia.core.version import VERSION
 from angelia.models.base import Endpoint
 from angelia.models.errors import Kind, ModelError, classify
 
@@ -174,5 +174,5 @@ def _join(base_url: str, path: str) -> str:
 
 
 def _headers(api_key: str) -> dict[str, str]:
-    headers = {"Content-Type": "application/json", "User-Agent": f"angelia/{__version__}"}
+    headers = {"Content-Type": "application/json", "User-Agent": f"angelia/{VERSION}"}
     return {**headers, "Authorization": f"Bearer {api_key}"} if api_key else headers

@@ -84,8 +84,8 @@ def _provider(settings: ModelSettings, variables: Mapping[str, str]) -> Provider
     if name not in ("auto", "", "custom"):
         known = [*PROVIDERS, LOCAL]
         raise ConfigError(
-            f"There is no provider {settings.provider!r}.{suggestion(name, known)} Use one of {', '.join(known)};"
-            " custom with model.base_url reaches any OpenAI-compatible server."
+            f"There is no provider {settings.provider!r}.{suggestion(name, known)}"
+            f" Use one of {', '.join(known)}; custom reaches any OpenAI-compatible server."
         )
     if settings.base_url or name == "custom":
         return _by_address(_checked_url(settings.base_url))

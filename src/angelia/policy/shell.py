@@ -20,20 +20,28 @@ _TOKEN = re.compile(
 _QUOTING = re.compile(r"""'([^']*)'|"((?:[^"\\]|\\.)*+)"|\\(.)""", re.DOTALL)
 _SUBSTITUTION = re.compile(r"\$\(([^()]*+)|`([^`]*+)`")
 
-_WRAPPERS = frozenset(
-    ["!", "{", "if", "then", "elif", "else", "while", "until", "do", "time", "command", "builtin", "exec", "env", "nohup", "nice", "setsid", "stdbuf", "timeout", "xargs", "busybox"]
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_WRAPPERS = _words(
+    "! { if then elif else while until do time command builtin exec env nohup nice setsid stdbuf timeout"
+    " xargs busybox"
 )
-_SHELLS = frozenset(("sh", "bash", "zsh", "dash", "ksh"))
-_READERS = frozenset(
-    ["[", "}", "basename", "cat", "cd", "cmp", "cut", "date", "df", "diff", "dirname", "done", "du", "echo", "false", "fi", "file", "find", "grep", "head", "id", "ls", "nl", "printf", "pwd", "readlink", "realpath", "rg", "seq", "sleep", "stat", "tail", "test", "tr", "true", "type", "uname", "wc", "which", "whoami"]
+_SHELLS = _words("sh bash zsh dash ksh")
+_READERS = _words(
+    "[ } basename cat cd cmp cut date df diff dirname done du echo false fi file find grep head id ls nl"
+    " printf pwd readlink realpath rg seq sleep stat tail test tr true type uname wc which whoami"
 )
-_TEXT_ONLY = frozenset(("echo", "printf", "tr"))
+_TEXT_ONLY = _words("echo printf tr")
 _HARM = {
     "deletes files": "rm rmdir shred unlink truncate",
     "overwrites disks or files": "dd mkfs fdisk parted wipefs diskutil",
     "runs as another user": "sudo su doas pkexec",
     "ends other processes": "kill pkill killall",
-    "changes the system": "shutdown reboot halt poweroff systemctl launchctl crontab mount umount apt apt-get",
+    "changes the system": "shutdown reboot halt poweroff systemctl launchctl crontab mount umount",
+    "installs or removes programs": "apt apt-get dnf pacman",
     "reaches another machine": "ssh scp",
 }
 _HARM_OF = {program: harm for harm, programs in _HARM.items() for program in programs.split()}

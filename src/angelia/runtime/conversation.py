@@ -53,7 +53,7 @@ class Conversation:
         return outcome
 
     async def resume(self, *, watch: Watcher | None = None) -> TurnEnded | Asked | None:
-        """Finish the turn that was interrupted, stopped or failed, and the queue. None if there is neither."""
+        """Finish an interrupted, stopped or failed turn, and the queue. None if there is neither."""
         async with self._relayed(watch):
             state, queued = self._scene.history.turn, await self._next_queued()
             if state and (not state.ending or (state.ending.outcome in ending.RESUMABLE and not queued)):
@@ -70,7 +70,7 @@ class Conversation:
     async def send(
         self, text: str, *, steer: bool = False, key: str = "", reply_to: str = "", untrusted: bool = False
     ) -> None:
-        """Store a message and return. It steers the running turn, or waits for `ask` or `resume` to reach it."""
+        """Store a message and return. It steers the running turn, or waits for an `ask` or `resume`."""
         await self._submit(Say(_checked(text), steer, untrusted, reply_to=reply_to), key)
 
     async def stop(self) -> None:

@@ -32,8 +32,13 @@ _CRASHING = TurnEnded(
 )
 
 
+def message_claim(conversation: str, key: str = "") -> str:
+    """The name of a message's lease; with no key, how those of a conversation start."""
+    return f"message:{conversation}:{key}"
+
+
 def claim_message(scene: Scene, key: str) -> contextlib.AbstractAsyncContextManager[Lease | None]:
-    return claim(scene.runtime.store, f"message:{scene.info.id}:{key}")
+    return claim(scene.runtime.store, message_claim(scene.info.id, key))
 
 
 async def drive(scene: Scene, key: str, *, reopen: TurnEnded | None = None) -> TurnEnded | Asked:

@@ -17,7 +17,8 @@ async def open_turn(turn: Turn, key: str, say: Say, stale: list[Queued]) -> None
     """All that varies is settled now and stored with the message, so rendering stays pure."""
     scene, first = turn.scene, turn.history.turn is None
     writes: list[Entry | Change] = [Consume(each.key) for each in stale]
-    context, sections = [prompt.time_stamp(scene)], {}
+    context = [prompt.time_stamp(scene)]
+    sections: dict[str, str] = {}
     if prompt.is_current(scene):
         updates, sections = await prompt.changes(scene)
         context += updates

@@ -24,7 +24,7 @@ async def run_steps(turn: Turn) -> TurnEnded:
         await run_calls(turn)
         await inbox.take_steering(turn)
         if stuck := _stuck_tool(turn):
-            reason = f"The model made the same {stuck} call {repeats.STOP_AT} times, with the same result each time."
+            reason = f"The model made the same {stuck} call {repeats.STOP_AT} times, with the same result."
             return TurnEnded("looping", ending.own_summary(turn), reason)
         if state.steps >= budget and not state.notes["budget"]:
             await turn.commit(Note("budget", wording.BUDGET))

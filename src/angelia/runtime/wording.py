@@ -21,9 +21,9 @@ When the work is done, answer briefly."""
 
 _FAMILY_ADVICE = {
     r"\b(gpt|codex|o\d)": "Do not stop to have a plan confirmed, or to offer a step that you can take now.",
-    r"gemini|gemma": "Pass text in arguments as it is, without extra escaping. Do not announce a call: make it.",
+    r"gemini|gemma": "Pass text in arguments as it is, with no extra escapes. Do not announce calls.",
     r"claude": "Add no files, features or commentary that were not asked for.",
-    r"qwen|deepseek|kimi|glm|minimax|llama|stral": "Call tools by function calls, never by writing them in your text.",
+    r"qwen|deepseek|kimi|glm|minimax|llama|stral": "Make real function calls; never write one as text.",
 }
 
 PLACE = "You run on {system}, began in the folder {folder}, and are reached through: {door}."

@@ -13,6 +13,7 @@ from angelia.core.entries import (
     UserMessage,
 )
 from angelia.core.errors import ToolError
+from angelia.core.events import Event, Notice, Progress, ReasoningDelta, Retrying, TextDelta
 from angelia.core.owners import ConversationInfo, Owner
 from angelia.core.text import decode_text, head_and_tail
 from angelia.environments.base import Environment, Exit, FileInfo, Job, JobState
@@ -35,18 +36,24 @@ __all__ = [
     "Effect",
     "Entry",
     "Environment",
+    "Event",
     "Exit",
     "FileInfo",
     "Job",
     "JobState",
     "ModelInfo",
+    "Notice",
     "Output",
     "Owner",
     "Plugin",
+    "Progress",
     "Read",
+    "ReasoningDelta",
     "Reply",
+    "Retrying",
     "Run",
     "Storage",
+    "TextDelta",
     "TimerFired",
     "Tool",
     "ToolError",

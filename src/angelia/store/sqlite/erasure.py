@@ -55,7 +55,8 @@ def _leave_shared_entries_to_forks(db: Connection) -> None:
     forks = db.execute("SELECT id, fork_at FROM conversations WHERE fork_at IS NOT NULL AND id NOT IN doomed")
     for fork, fork_at in forks.fetchall():
         db.execute(
-            "WITH RECURSIVE shared (seq) AS (SELECT ? UNION ALL SELECT parent FROM entries JOIN shared USING (seq))"
+            "WITH RECURSIVE shared (seq) AS"
+            " (SELECT ? UNION ALL SELECT parent FROM entries JOIN shared USING (seq))"
             " UPDATE entries SET conversation = ? WHERE seq IN shared AND conversation IN doomed",
             (fork_at, fork),
         )

@@ -57,7 +57,8 @@ def _write(db: Connection, change: c.Change, now: float) -> Entry | None:
             _create(db, change, now)
         case c.Update(conversation, state, title):
             db.execute(
-                "UPDATE conversations SET state = coalesce(?, state), title = coalesce(?, title) WHERE id = ?",
+                "UPDATE conversations SET state = coalesce(?, state), title = coalesce(?, title)"
+                " WHERE id = ?",
                 (state, title, conversation),
             )
         case c.Enqueue(conversation, key, command):
@@ -90,7 +91,8 @@ def _write(db: Connection, change: c.Change, now: float) -> Entry | None:
             )
         case c.Spend(conversation, person, purpose, model, usage):
             db.execute(
-                "INSERT INTO ledger (time, conversation, person, purpose, model, input, output, cached, reasoning)"
+                "INSERT INTO ledger"
+                " (time, conversation, person, purpose, model, input, output, cached, reasoning)"
                 " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 (now, conversation, person, purpose, model, *astuple(usage)),
             )
@@ -144,9 +146,8 @@ def _create(db: Connection, change: c.Create, now: float) -> None:
 
 def _put(db: Connection, put: c.Put) -> None:
     shelf = shelf_name(put.shelf)
-    db.execute(
-        "DELETE FROM records WHERE shelf = ? AND key = ?", (shelf, put.key)
-    )  # the trigger unindexes it
+    # Not REPLACE, which would skip the trigger that takes the old text out of the index.
+    db.execute("DELETE FROM records WHERE shelf = ? AND key = ?", (shelf, put.key))
     row = db.execute(
         "INSERT INTO records (shelf, key, value, collection, person, chat, conversation, source)"
         " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",

@@ -1,0 +1,5 @@
+import sys
+
+from angelia.doors.cli.main import main
+
+sys.exit(main())

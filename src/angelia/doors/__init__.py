@@ -1,0 +1,1 @@
+"""Doors turn the outside world into commands, and show events. Internal."""

@@ -1,0 +1,1 @@
+"""The `angelia` command."""

@@ -1,0 +1,106 @@
+"""The command line's grammar. It imports nothing heavy, so `--help` answers at once."""
+
+import argparse
+from collections.abc import Sequence
+from typing import NoReturn
+
+from angelia.core.version import VERSION
+
+_EXAMPLES = """\
+examples:
+  angelia                               chat
+  angelia -z "What does setup.py do?"   one turn, and only its answer
+  git diff | angelia -z "Review this"   piped input joins the message
+  angelia chat -c                       go on with the latest conversation
+  angelia resume                        finish a turn that was interrupted
+
+exit codes:
+  0 finished, 1 failed, 2 bad usage or config, 3 stopped by a budget or a needed approval, 130 interrupted"""
+
+
+class Options(argparse.Namespace):
+    """The defaults are here, since a subcommand's own would undo the flags given before it."""
+
+    command: str | None = None
+    query: str | None = None
+    only_answer: str | None = None
+    conversation: str | None = None
+    latest: bool = False
+    stdin: bool = False
+    quiet: bool = False
+    json: bool = False
+    yolo: bool = False
+    yes: bool = False
+    safe_mode: bool = False
+    model: str | None = None
+    provider: str | None = None
+    toolsets: str | None = None
+    max_turns: int | None = None
+    limit: int | None = None
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        advice = ' To ask something, use angelia -z "TEXT".' if message.startswith("argument COMMAND") else ""
+        self.exit(2, f"{self.prog}: {message}.{advice} See {self.prog} --help.\n")
+
+
+def parse(arguments: Sequence[str] | None) -> Options:
+    root = _Parser(
+        prog="angelia",
+        description="A personal AI agent.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        argument_default=argparse.SUPPRESS,
+        allow_abbrev=False,  # a short form would break when a later flag starts alike
+    )
+    root.add_argument("--version", action="version", version=f"angelia {VERSION}")
+    _add_chat_flags(root)
+    commands = root.add_subparsers(dest="command", metavar="COMMAND")
+    _add_chat_flags(_command(commands, "chat", "chat, or run one turn (the default)"))
+
+    resume = _command(commands, "resume", "finish an interrupted turn, with no new message")
+    resume.add_argument("conversation", nargs="?", default=None, metavar="ID", help="by default, the latest")
+    _add_turn_flags(resume)
+
+    sessions = _command(commands, "sessions", "stored conversations")
+    listing = _command(sessions.add_subparsers(required=True, metavar="ACTION"), "list", "the latest first")
+    listing.add_argument("--json", action="store_true", help="print a list of objects")
+    listing.add_argument("--limit", type=_count, metavar="N", help="by default 20, and all with --json")
+    return root.parse_args(arguments, Options())
+
+
+def _command(commands: "argparse._SubParsersAction[_Parser]", name: str, help: str) -> _Parser:
+    return commands.add_parser(
+        name, help=help, description=help, argument_default=argparse.SUPPRESS, allow_abbrev=False
+    )
+
+
+def _add_chat_flags(parser: argparse.ArgumentParser) -> None:
+    message = parser.add_mutually_exclusive_group().add_argument
+    message("-q", "--query", metavar="TEXT", help="run one turn")
+    message("-z", dest="only_answer", metavar="TEXT", help="the same as -Q -q TEXT")
+    earlier = parser.add_mutually_exclusive_group().add_argument
+    earlier("-c", "--continue", dest="latest", action="store_true", help="go on with the latest conversation")
+    earlier("-r", "--resume", dest="conversation", metavar="ID", help="go on with this conversation")
+    parser.add_argument("--stdin", action="store_true", help="wait for piped input, however long it takes")
+    _add_turn_flags(parser)
+
+
+def _add_turn_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-Q", "--quiet", action="store_true", help="show only the answer, and what went wrong")
+    add("--json", action="store_true", help="print events, one a line")
+    add("--yolo", action="store_true", help="approve every tool call that would ask")
+    add("-y", "--yes", action="store_true", help="download the embedded model if no other is set up")
+    add("--safe-mode", action="store_true", help="start without plugins, hooks or project files")
+    add("-m", "--model", metavar="NAME", help="in place of model.default")
+    add("--provider", metavar="NAME", help="in place of the configured provider and its address")
+    add("-t", "--toolsets", metavar="A,B", help="offer only these toolsets")
+    add("--max-turns", type=_count, metavar="N", help="the most model calls in one turn")
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) < 2**31:
+        raise argparse.ArgumentTypeError(f"give a whole number from 1 up, not {text!r}")
+    return int(text)

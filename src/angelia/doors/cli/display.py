@@ -1,0 +1,109 @@
+"""Shows a conversation's events: answers on standard output, and all else on standard error."""
+
+import sys
+
+import msgspec
+
+from angelia.core.entries import Reply, ToolResult, ToolStarted, TurnEnded, UserMessage
+from angelia.core.events import Event, Notice, Progress, Retrying, TextDelta
+from angelia.core.text import one_line
+from angelia.doors.cli.screen import ProgressLine, show, tell
+
+
+def show_json(event: object) -> None:
+    # JSON leaves these control characters as they are, and some readers split lines at the last two.
+    line = msgspec.json.encode(event).decode()
+    if not line.isascii() or "\x7f" in line:
+        line = line.translate({code: f"\\u{code:04x}" for code in (*range(0x7F, 0xA0), 0x2028, 0x2029)})
+    show(line)
+
+
+class Display:
+    def __init__(self, *, quiet: bool, greeting: str = "") -> None:
+        self._quiet = quiet
+        self._live = sys.stdout.isatty() and not quiet  # a pipe gets the final answer and nothing else
+        self._greeting = greeting
+        self._progress = ProgressLine()
+        self._streamed = ""  # of the reply that is coming in
+        self._shown = ""  # of the answer, which may span replies
+        self._mid_line = False
+        self._key: str | None = None
+        self._ours = True
+
+    def expect(self, key: str) -> None:
+        """Only the turn of this message is the answer. Others may run before and after it."""
+        self._key, self._ours = key, False
+
+    def __call__(self, event: Event) -> None:
+        if not isinstance(event, Progress):
+            self._progress.clear()
+        match event:
+            case UserMessage(steering=False):
+                self._ours = self._key in (None, event.key)
+                if self._greeting:
+                    self._tell(self._greeting)
+                    self._greeting = ""
+            case TextDelta(text) if self._live:
+                self._streamed += text
+                self._write(text)
+            case Reply():
+                self._reply(event)
+            case ToolStarted() if not self._quiet:
+                self._tell(f"  > {event.name} {one_line(event.subject)}".rstrip())
+            case ToolResult() if event.status != "ok" and not self._quiet:
+                self._tell(f"  ! {event.name}: {one_line(event.text)}")
+            case Retrying(reason, seconds):
+                self._streamed = ""
+                if not self._quiet or seconds > 10:
+                    self._tell(f"{reason} Trying again in {seconds:.0f} s.")
+            case Progress(label, done, total) if not self._quiet or total or sys.stderr.isatty():
+                self._end_line()
+                self._progress.update(label, done, total)
+            case Notice(text):
+                self._tell(text)
+            case TurnEnded():
+                self._ending(event)
+
+    def settle(self) -> None:
+        """Leave the cursor at the start of a clean line."""
+        self._progress.clear()
+        self._end_line()
+
+    def _reply(self, reply: Reply) -> None:
+        if self._live:
+            self._complete(reply.text, self._streamed)
+            self._streamed, self._shown = "", "" if reply.calls else self._shown + reply.text
+        elif reply.calls and reply.text and not self._quiet:
+            tell(reply.text)
+
+    def _ending(self, ending: TurnEnded) -> None:
+        if self._ours or self._live:
+            self._complete(ending.text, self._shown)
+        elif ending.text and not self._quiet:
+            tell(ending.text)
+        self._streamed = self._shown = ""
+        self._end_line()
+        if self._ours or not self._quiet:
+            for remark in ending.remarks:
+                tell(remark)
+
+    def _complete(self, text: str, written: str) -> None:
+        """Deltas may stop early or be lost, so the stored text has the last word."""
+        if text.startswith(written):
+            self._write(text[len(written) :])
+        elif not written.startswith(text):
+            self._end_line()
+            self._write(text)
+
+    def _write(self, text: str) -> None:
+        if text:
+            show(text, end="")
+            self._mid_line = not text.endswith("\n")
+
+    def _end_line(self) -> None:
+        if self._mid_line:
+            self._write("\n")
+
+    def _tell(self, text: str) -> None:
+        self._end_line()
+        tell(text)

@@ -1,0 +1,74 @@
+"""What the person types or pipes in."""
+
+import asyncio
+import os
+import select
+import sys
+import termios
+
+from angelia.core.commands import YES
+from angelia.core.entries import Asked
+from angelia.core.errors import ConfigError
+from angelia.core.text import decode_text
+from angelia.doors.cli.screen import spelled_out, tell
+from angelia.runtime.conversation import MAX_MESSAGE
+
+PIPE_PATIENCE = 3  # seconds
+
+
+def piped_text(*, patient: bool) -> str:
+    """Programs often leave their child a pipe that they never write to or close, hence the patience."""
+    if not patient and not select.select([sys.stdin], [], [], PIPE_PATIENCE)[0]:
+        tell(f"Going on without piped input, as none came in {PIPE_PATIENCE} s. --stdin waits for it.")
+        return ""
+    data = sys.stdin.buffer.read(MAX_MESSAGE + 1)
+    if len(data) > MAX_MESSAGE:
+        raise ConfigError(f"Piped input can have {MAX_MESSAGE:,} bytes. Put it in a file and name the file.")
+    text = decode_text(data)
+    if "\0" in text:
+        raise ConfigError("The piped input is not text. Put it in a file and name the file.")
+    return text.rstrip()
+
+
+def terminal() -> str | None:
+    """The terminal at which the person can be asked, even while standard input is a pipe."""
+    try:
+        name = os.ttyname(sys.stderr.fileno())
+    except OSError:
+        return None
+    return name if sys.stdin.isatty() or os.access(name, os.R_OK) else None
+
+
+async def confirm(question: str) -> bool:
+    return (await _read_line(f"{question} [y/N] ")).lower() in ("y", "yes")
+
+
+async def answer_to(asked: Asked) -> str:
+    if asked.kind == "approval":
+        tell(spelled_out(asked.detail))
+        return YES if await confirm(spelled_out(asked.text)) else "no"
+    numbered = {str(number): choice for number, choice in enumerate(asked.choices, 1)}
+    tell("\n".join([asked.text, *(f"  {number}. {choice}" for number, choice in numbered.items())]))
+    typed = await _read_line("Your answer: ")
+    return typed if typed in asked.choices else numbered.get(typed, typed)
+
+
+async def _read_line(prompt: str) -> str:
+    """Unlike `input`, it lets the turn go on and can be cancelled."""
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    descriptor = os.dup(0) if sys.stdin.isatty() else os.open(os.ttyname(2), os.O_RDONLY | os.O_NOCTTY)
+    line = b""
+    try:
+        termios.tcflush(descriptor, termios.TCIFLUSH)  # what was typed before the question is no answer to it
+        tell(prompt, end="")
+        loop.add_reader(descriptor, ready.set)
+        await ready.wait()
+        line = os.read(descriptor, 65_536)
+    except (OSError, termios.error):
+        pass  # the terminal has gone, which is no consent
+    finally:
+        loop.remove_reader(descriptor)
+        os.close(descriptor)
+        if not line.endswith(b"\n"):
+            tell("")
+    return line.decode(errors="replace").strip()

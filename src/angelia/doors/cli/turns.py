@@ -1,0 +1,102 @@
+"""Sees turns through at a terminal: shows their events, puts their questions, and obeys signals."""
+
+import asyncio
+import contextlib
+import signal
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from typing import Any
+
+from angelia.core.entries import Answered, Asked, TurnEnded
+from angelia.core.events import Event
+from angelia.core.text import random_id
+from angelia.doors.cli import exits, keyboard
+from angelia.doors.cli.display import Display, show_json
+from angelia.doors.cli.screen import spelled_out, tell
+from angelia.runtime.conversation import Conversation
+
+Outcome = TurnEnded | Asked | None
+
+
+class Turns:
+    """With no display, events are printed as JSON."""
+
+    def __init__(self, conversation: Conversation, display: Display | None, *, attended: bool) -> None:
+        self._conversation = conversation
+        self._display = display
+        self._attended = attended
+        self._questions: dict[str, asyncio.Task[None]] = {}
+        self._keyboard = asyncio.Lock()
+        self.terminated = False  # by a signal that is meant for the process, not only the turn
+
+    async def ask(self, text: str) -> int:
+        key = random_id()
+        if self._display:
+            self._display.expect(key)
+        return await self._run(lambda: self._conversation.ask(text, key=key, watch=self._watch))
+
+    async def resume(self) -> int:
+        return await self._run(lambda: self._conversation.resume(watch=self._watch))
+
+    async def _run(self, begin: Callable[[], Coroutine[Any, Any, Outcome]]) -> int:
+        turn = asyncio.create_task(begin())
+        try:
+            with self._stopped_by_signals(turn):
+                outcome = await turn
+        except asyncio.CancelledError:
+            return exits.INTERRUPTED
+        finally:
+            await self._withdraw(list(self._questions))
+            if self._display:
+                self._display.settle()
+        if outcome is None:
+            tell(f"There is nothing to resume in {self._conversation.info.id}.")
+            return exits.FINISHED
+        if isinstance(outcome, Asked):
+            command = f"angelia resume {self._conversation.info.id}"
+            tell(spelled_out(f"{outcome.detail}\n{outcome.text}"))
+            tell(f"It has not run. Answer with `{command}` in a terminal, or approve by adding --yolo.")
+            return exits.HELD_BACK
+        return exits.OF_OUTCOME[outcome.outcome]
+
+    async def _watch(self, event: Event) -> None:
+        if isinstance(event, Answered | TurnEnded):  # perhaps through another door
+            await self._withdraw([event.id] if isinstance(event, Answered) else list(self._questions))
+        (self._display or show_json)(event)
+        if isinstance(event, Asked) and self._attended and event.id not in self._questions:
+            self._questions[event.id] = asyncio.create_task(self._put(event))
+
+    async def _put(self, asked: Asked) -> None:
+        async with self._keyboard:
+            if self._display:
+                self._display.settle()
+            await self._conversation.answer(asked.id, await keyboard.answer_to(asked))
+
+    async def _withdraw(self, requests: list[str]) -> None:
+        questions: list[Awaitable[None]] = []
+        for request in requests:
+            if question := self._questions.pop(request, None):
+                question.cancel()
+                questions.append(question)
+        await asyncio.gather(*questions, return_exceptions=True)
+
+    @contextlib.contextmanager
+    def _stopped_by_signals(self, turn: asyncio.Task[Outcome]) -> Iterator[None]:
+        """The first signal stops the turn in good order. A second ends the process, as a crash would."""
+        loop, wanted = asyncio.get_running_loop(), (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        numbers = [number for number in wanted if signal.getsignal(number) != signal.SIG_IGN]
+
+        def stop(number: int) -> None:
+            self.terminated |= number != signal.SIGINT
+            if not turn.cancelling():
+                turn.cancel()
+            elif number != signal.SIGHUP:  # a closing terminal sends it twice
+                signal.signal(number, signal.SIG_DFL)
+                signal.raise_signal(number)
+
+        for number in numbers:
+            loop.add_signal_handler(number, stop, number)
+        try:
+            yield
+        finally:
+            for number in numbers:
+                loop.remove_signal_handler(number)
