@@ -206,7 +206,9 @@ async def test_clearing_a_timer_spares_one_that_was_set_anew(store):
 
 async def test_the_ledger_adds_up_by_purpose(store):
     await begin(store, "a")
-    await store.commit(*(c.Spend("a", "owner", why, "m", Usage(10, 2, 1)) for why in ("turn", "turn", "title")))
+    await store.commit(
+        *(c.Spend("a", "owner", why, "m", Usage(10, 2, 1)) for why in ("turn", "turn", "title"))
+    )
 
     assert await store.spent("a") == {"turn": Usage(20, 4, 2), "title": Usage(10, 2, 1)}
 

@@ -20,7 +20,9 @@ from tests.model_server import Request, fault_in
 ENDPOINT = Endpoint(model="m", base_url="", window=9999, first_token_timeout=1, stall_timeout=1)
 
 words = st.text(min_size=1, max_size=12)
-data = st.recursive(st.none() | st.integers(-99, 99) | words, lambda inner: st.dictionaries(words, inner, max_size=2))
+data = st.recursive(
+    st.none() | st.integers(-99, 99) | words, lambda inner: st.dictionaries(words, inner, max_size=2)
+)
 entries = st.one_of(
     st.builds(e.UserMessage, words, steering=st.booleans()),
     st.builds(e.UserMessage, words.map(lambda word: word * 900)),

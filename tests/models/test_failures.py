@@ -1,0 +1,147 @@
+import json
+from email.utils import formatdate
+from time import time
+
+import pytest
+
+from angelia.models.errors import classify
+from angelia.runtime.model_calls import retry_delay
+from angelia.sdk import Retrying
+from tests.model_server import Response, call, delta, held, http_error, say, stream
+from tests.models.test_chat_stream import RECORDED
+from tests.support import Events
+
+WRITE = call("write_file", path="half.txt", content="x").chunks[:-1]
+
+TRANSIENT = {
+    "503": http_error(503, "Loading model"),
+    "a proxy's page": Response(status=502, body=b"<html>Bad Gateway</html>"),
+    "429": http_error(429, "Slow down", {"retry-after-ms": "5"}),
+    "an error object": stream(*WRITE, {"choices": [], "error": {"code": 502, "message": "upstream"}}),
+    "an error finish": stream(delta(content="Par"), *WRITE, delta("error")),
+    "an error message": stream({"choices": None, "error_message": "busy"}),
+    "an error event": stream(*WRITE, {"type": "error", "error": {"type": "overloaded_error"}}),
+    "a failed response": stream({"type": "response.failed", "response": {"error": {"code": "server_error"}}}),
+    "an empty stream": stream(),
+    "an early end": stream(delta(content="Par"), *WRITE, done=False),
+    "a hang-up": stream(delta(content="Par"), *WRITE, done=False, hang_up=True),
+    "garbage": stream(b"data: <html>\n\n"),
+    "a chunk of the wrong shape": stream({"choices": [7]}),
+}
+
+
+@pytest.mark.parametrize("kind", TRANSIENT)
+async def test_a_passing_failure_is_retried_and_its_pieces_are_void(chat, model, workdir, kind):
+    model.script(TRANSIENT[kind], say("Whole."))
+    events = Events()
+
+    assert (await chat.ask("Hi", watch=events)).text == "Whole."
+
+    assert len(events.of(Retrying)) == 1
+    assert model.requests[0].raw == model.requests[1].raw
+    assert not (workdir / "half.txt").exists()
+
+
+@pytest.mark.parametrize(
+    ("response", "advice"),
+    [
+        (http_error(400, "bad field"), "bad field"),
+        (stream({"error": {"code": 400, "message": "bad field"}}), "bad field"),
+        (http_error(401, "Incorrect API key"), "model.api_key"),
+        (http_error(404, "no such model"), "model.default"),
+        (http_error(429, "You exceeded your quota", code="insufficient_quota"), "Add credit"),
+        (http_error(429, "Slow down", {"retry-after": "86400"}), "Wait a while"),
+        (http_error(500, "Jinja Exception: Conversation roles must alternate"), "refuse the same"),
+        (Response(status=400, body=(RECORDED / "chat_overflow.http400.json").read_bytes()), "no longer fits"),
+        (Response(status=307, headers={"Location": "/elsewhere"}, body=b""), "model.base_url"),
+    ],
+)
+async def test_a_lasting_failure_is_explained_and_not_sent_again(chat, model, response, advice):
+    model.script(response)
+
+    ending = await chat.ask("Hi")
+
+    assert (ending.outcome, len(model.requests)) == ("failed", 1)
+    assert advice in ending.reason
+
+
+async def test_retries_are_bounded_and_the_turn_can_be_resumed(chat, model):
+    model.script(*[stream()] * 4, say("Back."))
+
+    assert (await chat.ask("Hi")).outcome == "failed"
+    assert len(model.requests) == 4
+    assert (await chat.resume()).text == "Back."
+
+
+async def test_an_empty_stream_near_the_window_is_an_overflow(configure, make_agent, model, workdir):
+    configure(model={"context_length": 4096})
+    model.script(stream())
+
+    ending = await make_agent().start(folder=workdir).ask("word " * 3000)
+
+    assert "no longer fits" in ending.reason
+
+
+async def test_a_stalled_stream_is_retried_though_keep_alives_come(configure, make_agent, model, workdir):
+    configure(model={"stall_timeout": 0.2})
+    model.script(stream(delta(content="Par"), *held(say("never")).chunks), say("Whole."))
+
+    assert (await make_agent().start(folder=workdir).ask("Hi")).text == "Whole."
+
+
+async def test_a_slow_server_nearby_is_not_made_to_start_over(configure, make_agent, model, workdir):
+    configure(model={"first_token_timeout": 0.3})
+    model.script(held(say("never")))
+
+    ending = await make_agent().start(folder=workdir).ask("Hi")
+
+    assert "first_token_timeout" in ending.reason
+    assert len(model.requests) == 1
+
+
+async def test_a_key_that_the_server_echoes_is_masked(chat, model):
+    model.script(lambda request: http_error(401, f"Wrong key: {request.headers['Authorization']}"))
+
+    assert "Bearer [masked model.api_key]" in (await chat.ask("Hi")).reason
+
+
+@pytest.mark.parametrize(
+    ("message", "headers"),
+    [
+        ("", {"retry-after": "49"}),
+        ("", {"retry-after-ms": "49000"}),
+        ("", {"x-ratelimit-reset-tokens": "49s"}),
+        (
+            "",
+            {
+                "x-ratelimit-remaining-requests": "9",
+                "x-ratelimit-reset-requests": "9m",
+                "x-ratelimit-reset-tokens": "49s",
+            },
+        ),
+        ("Rate limit reached. Please try again in 49s.", {}),
+    ],
+)
+def test_a_rate_limit_is_waited_out(message, headers):
+    error = classify(429, {"error": {"message": message}}, headers)
+
+    assert error.kind == "rate_limit"
+    assert 49 <= retry_delay(error, attempt=0) <= 50
+
+
+def test_a_reset_may_be_a_date():
+    error = classify(429, "", {"retry-after": formatdate(time() + 500, usegmt=True)})
+
+    assert 400 < error.retry_after <= 500
+
+
+def test_delays_grow_are_jittered_and_have_a_ceiling():
+    error = classify(500, "")
+    first, fourth, late = ({retry_delay(error, attempt) for _ in range(20)} for attempt in (0, 3, 5000))
+
+    assert len(first) > 1
+    assert max(first) < min(fourth) <= max(fourth) < min(late) <= max(late) <= 30
+
+
+def test_throttling_by_tokens_is_no_overflow():
+    assert classify(400, json.loads('{"message": "Too many tokens, please wait"}')).kind == "rate_limit"
