@@ -116,7 +116,7 @@ def test_an_unusable_proxy_is_named(hub, monkeypatch):
     monkeypatch.delenv("NO_PROXY", raising=False)
     monkeypatch.setenv("all_proxy", hub.url.replace("http", "socks"))
     with pytest.raises(ConfigError, match="ALL_PROXY"):
-        Hub(print)
+        Hub(print, {})
 
 
 async def test_a_path_that_leaves_the_folder_is_ignored(files, fetch, cache):

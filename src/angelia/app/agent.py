@@ -193,7 +193,7 @@ class Agent:
 def _model(settings: Settings, variables: Mapping[str, str], consent: Consent | None) -> Model:
     if choice := providers.choose(settings.model, variables):
         return ServedModel(settings.model, choice)
-    return EmbeddedModel(settings, cache_folder(variables), consent)
+    return EmbeddedModel(settings, cache_folder(variables), variables, consent)
 
 
 def _zone(name: str) -> tzinfo | None:

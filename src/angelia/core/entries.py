@@ -9,7 +9,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from angelia.core.messages import Json, ToolCall, ToolSpec, Usage
+from angelia.core.messages import Example, Json, ToolCall, ToolSpec, Usage
 
 FORMAT = 1
 
@@ -31,6 +31,7 @@ class Prompt(Entry, frozen=True, tag="prompt"):
     tools: list[ToolSpec]
     sections: dict[str, str]  # name -> digest, to notice what has changed since
     basis: str  # what it was built for; another basis needs another prompt
+    examples: list[Example] = []  # the model sees them as turns, ahead of the real ones
 
 
 class UserMessage(Entry, frozen=True, tag="user"):
@@ -119,7 +120,7 @@ class Failure(Struct, frozen=True):
 class TurnEnded(Entry, frozen=True, tag="turn_ended"):
     outcome: Outcome
     text: str = ""  # the answer
-    reason: str = ""  # why, unless the outcome is "done"
+    reason: str = ""  # why it is not "done", or what to know of the answer
     failures: list[Failure] = []
 
     @property

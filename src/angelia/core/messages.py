@@ -30,6 +30,22 @@ class ToolCall(Struct, frozen=True, omit_defaults=True):
         return next((value for value in values if isinstance(value, str)), "")
 
 
+class Step(Struct, frozen=True):
+    """A call in an `Example`, and its result."""
+
+    tool: str
+    arguments: Json
+    result: str
+
+
+class Example(Struct, frozen=True):
+    """A made-up exchange that shows how tools are used."""
+
+    request: str
+    steps: list[Step]
+    answer: str
+
+
 class Usage(Struct, frozen=True, omit_defaults=True):
     """Tokens as the server reported them. `cached` is part of `input`, and `reasoning` of `output`."""
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from angelia.core.entries import Reply, ToolResult, UserMessage
 from angelia.core.events import Live
-from angelia.core.messages import ToolSpec, Usage
+from angelia.core.messages import Json, ToolSpec, Usage
 
 Message = UserMessage | Reply | ToolResult
 Emit = Callable[[Live], None]
@@ -22,6 +22,7 @@ class Endpoint(Struct, frozen=True, kw_only=True):
     window: int
     max_tokens: int | None = None
     output_limit_field: str = "max_tokens"
+    tool_options: Json = {}  # more fields for a request that offers tools
     first_token_timeout: float
     stall_timeout: float
     nearby: bool = False  # it runs on the user's own hardware: slow to start, and one request at a time
@@ -34,6 +35,7 @@ class Transcript:
     def __init__(self, system: str = "", tools: list[ToolSpec] | None = None) -> None:
         self.system = system
         self.tools = tools or []
+        self.examples: list[Message] = []
         self.messages: list[Message] = []
         self.encoded: dict[str, list[bytes]] = {}  # each codec's own, by its name
 
@@ -57,6 +59,7 @@ class Completion(Struct, frozen=True):
 class Model(Protocol):
     name: str
     description: str  # for people: which model, and where
+    weak: bool  # without examples and reminders, it talks about tools instead of calling them
 
     async def endpoint(self, emit: Emit) -> Endpoint:
         """Where it is served now. This may start the server."""

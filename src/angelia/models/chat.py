@@ -22,12 +22,12 @@ def encode_request(endpoint: Endpoint, transcript: Transcript) -> bytes:
         options[endpoint.output_limit_field] = endpoint.max_tokens
     if transcript.tools:
         options["tools"] = [{"type": "function", "function": tool} for tool in transcript.tools]
+        options |= endpoint.tool_options
     encoded = transcript.encoded.setdefault("chat", [])
     encoded += [msgspec.json.encode(_message(message)) for message in transcript.messages[len(encoded) :]]
-    system = (
-        [msgspec.json.encode({"role": "system", "content": transcript.system})] if transcript.system else []
-    )
-    return b'%b,"messages":[%b]}' % (msgspec.json.encode(options)[:-1], b",".join(system + encoded))
+    system = [{"role": "system", "content": transcript.system}] if transcript.system else []
+    opening = [msgspec.json.encode(each) for each in (*system, *map(_message, transcript.examples))]
+    return b'%b,"messages":[%b]}' % (msgspec.json.encode(options)[:-1], b",".join(opening + encoded))
 
 
 def _message(message: Message) -> Json:

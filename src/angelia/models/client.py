@@ -1,6 +1,6 @@
 """The two kinds of `Model`: one that a server offers, and the embedded one."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 
 from angelia.core.errors import ConfigError
@@ -53,6 +53,8 @@ class _ChatModel:
 
 
 class ServedModel(_ChatModel):
+    weak = False
+
     def __init__(self, settings: ModelSettings, choice: Choice) -> None:
         super().__init__(settings)
         self.name = choice.model
@@ -94,7 +96,11 @@ class ServedModel(_ChatModel):
 class EmbeddedModel(_ChatModel):
     """llama.cpp in a child process. Choosing `provider: local` is consent to download its weights."""
 
-    def __init__(self, settings: Settings, cache: Path, consent: Consent | None) -> None:
+    weak = True
+
+    def __init__(
+        self, settings: Settings, cache: Path, variables: Mapping[str, str], consent: Consent | None
+    ) -> None:
         from angelia.models import local
 
         super().__init__(settings.model)
@@ -102,6 +108,7 @@ class EmbeddedModel(_ChatModel):
         self.description = f"{self.name} on this machine"
         self._local = settings.local
         self._cache = cache
+        self._variables = variables
         self._consent = consent
         self._weights: Path | None = None
 
@@ -128,6 +135,7 @@ class EmbeddedModel(_ChatModel):
             api_key=server.api_key,
             window=server.context_length,
             max_tokens=self._settings.max_tokens or 2048,  # a small model that rambles would fill the window
+            tool_options=server.tool_options,
             first_token_timeout=first,
             stall_timeout=stall,
             nearby=True,
@@ -148,4 +156,4 @@ class EmbeddedModel(_ChatModel):
         question = f"No model is set up. Download {self.name}{size} to run on this machine?"
         if not chosen and not (self._consent and await self._consent(question)):
             raise ConfigError(f"No model is set up. Pass --yes to download {self.name}{size}. {others}")
-        return await local.fetch_weights(self.name, self._cache, report)
+        return await local.fetch_weights(self.name, self._cache, report, self._variables)

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from angelia.core.entries import Entry, Failure, TurnEnded
 from angelia.core.text import one_line
-from angelia.runtime import deferred
+from angelia.runtime import deferred, nudges
 from angelia.runtime.dispatch import unfinished_results
 from angelia.runtime.turn import Turn
 from angelia.store.changes import Change, Post, Update
@@ -23,6 +23,8 @@ def answered(turn: Turn) -> TurnEnded:
         return TurnEnded(
             "budget", state.answer, "The answer kept hitting the output limit. Raise model.max_tokens."
         )
+    if turn.runtime.model.weak and nudges.claims_unmade_change(state):
+        return TurnEnded("done", state.answer, "No file was changed in this turn.")
     return TurnEnded("done", state.answer)
 
 

@@ -4,9 +4,10 @@ Nothing else holds a turn's state, which is why any process can take it up after
 """
 
 from collections import Counter
+from collections.abc import Iterator
 
 from angelia.core import entries as e
-from angelia.core.messages import ToolCall
+from angelia.core.messages import Example, ToolCall
 from angelia.models.base import Message, Transcript
 from angelia.runtime.repeats import Repeats
 
@@ -59,6 +60,7 @@ class History:
             case e.Prompt():
                 self.prompt, self.sections = entry, dict(entry.sections)
                 self.transcript.system, self.transcript.tools = entry.system, entry.tools
+                self.transcript.examples = list(_as_turns(entry.examples))
             case e.UserMessage():
                 self._say(entry)
                 self.sections |= entry.sections
@@ -108,6 +110,7 @@ class History:
             case e.Note():
                 turn.notes[entry.reason] += 1
                 turn.reply = None
+                turn.answer = turn.answer if entry.reason == "cut_off" else ""
             case e.UserMessage():
                 turn.reply, turn.answer = None, ""
                 turn.repeats = Repeats()
@@ -136,3 +139,13 @@ class History:
             if result.status == "ok":
                 turn.crashes = 0
                 turn.notes.pop("empty", None)
+
+
+def _as_turns(examples: list[Example]) -> Iterator[Message]:
+    for number, example in enumerate(examples):
+        yield e.UserMessage(example.request)
+        for index, step in enumerate(example.steps):
+            call = ToolCall(f"example_{number}_{index}", step.tool, step.arguments)
+            yield e.Reply(calls=[call])
+            yield e.ToolResult(call.id, call.name, "ok", step.result)
+        yield e.Reply(example.answer)

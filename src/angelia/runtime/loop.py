@@ -1,13 +1,11 @@
 """The loop. Each step is decided from the journal alone, so resuming is just running it again."""
 
-from angelia.core.entries import Note, Reply, TurnEnded
+from angelia.core.entries import Note, TurnEnded
 from angelia.core.errors import AngeliaError, LeaseLostError, StorageError
-from angelia.runtime import deferred, ending, inbox, prompt, repair, repeats, wording
+from angelia.runtime import deferred, ending, inbox, nudges, prompt, repair, repeats, wording
 from angelia.runtime.dispatch import run_calls
 from angelia.runtime.model_calls import call_model
 from angelia.runtime.turn import Turn
-
-MAX_NUDGES = 2
 
 
 async def run_steps(turn: Turn) -> TurnEnded:
@@ -17,7 +15,7 @@ async def run_steps(turn: Turn) -> TurnEnded:
         if state.reply and state.notes["budget"]:
             return ending.out_of_steps(turn)
         if state.reply and not state.reply.calls:
-            if nudge := _nudge(turn, state.reply):
+            if nudge := nudges.nudge(state, weak_model=turn.runtime.model.weak):
                 await turn.commit(nudge)
             else:
                 return ending.answered(turn)
@@ -46,17 +44,6 @@ async def _next_reply(turn: Turn) -> None:
     await turn.commit(
         repair.repaired(completion, spend.model, [*scene.tools, deferred.CALL], history.call_ids), spend
     )
-
-
-def _nudge(turn: Turn, reply: Reply) -> Note | None:
-    """What to tell a model whose reply has no calls and is no answer either."""
-    if not turn.state.answer:
-        nudge = Note("empty", wording.EMPTY)
-    elif reply.cut_off:
-        nudge = Note("cut_off", wording.CUT_OFF)
-    else:
-        return None
-    return nudge if turn.state.notes[nudge.reason] < MAX_NUDGES else None
 
 
 def _stuck_tool(turn: Turn) -> str | None:

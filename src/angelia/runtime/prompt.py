@@ -5,7 +5,7 @@ import os
 from typing import get_args
 
 from angelia.core.entries import Prompt
-from angelia.core.messages import ToolSpec
+from angelia.core.messages import Example, ToolSpec
 from angelia.core.text import digest, valid_text
 from angelia.runtime import deferred, wording
 from angelia.runtime.context import HOOK_SECONDS, PluginContext
@@ -23,7 +23,7 @@ async def build(scene: Scene) -> Prompt:
     tools = deferred.offered(scene)
     sections = {name: text for name, text in (await _sections(scene, tools)).items() if text}
     digests = {name: digest(text) for name, text in sections.items()}
-    return Prompt("\n\n".join(sections.values()), tools, digests, _basis(scene))
+    return Prompt("\n\n".join(sections.values()), tools, digests, _basis(scene), _examples(scene))
 
 
 async def changes(scene: Scene) -> tuple[list[str], dict[str, str]]:
@@ -47,6 +47,11 @@ def time_stamp(scene: Scene) -> str:
     offset = f"UTC{now:%z}".removesuffix("+0000")
     zone = str(getattr(now.tzinfo, "key", now.tzname()))
     return f"[{now:%A %Y-%m-%d %H:%M} {zone if zone == offset else f'{zone}, {offset}'}]"
+
+
+def _examples(scene: Scene) -> list[Example]:
+    wanted = scene.runtime.registry.examples if scene.runtime.model.weak else []
+    return [example for example in wanted if all(step.tool in scene.tools for step in example.steps)]
 
 
 def _basis(scene: Scene) -> str:
@@ -75,4 +80,5 @@ async def _sections(scene: Scene, tools: list[ToolSpec]) -> dict[str, str | None
 
 def _place(scene: Scene) -> str:
     system = os.uname().sysname.replace("Darwin", "macOS")
-    return wording.PLACE.format(system=system, folder=scene.info.folder, door=scene.door.name)
+    place = wording.SMALL_PLACE if scene.runtime.model_info.small else wording.PLACE
+    return place.format(system=system, folder=scene.info.folder, door=scene.door.name)

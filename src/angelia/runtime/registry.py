@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
 from angelia.core.errors import ConfigError
+from angelia.core.messages import Example
 from angelia.core.text import suggestion
 from angelia.sdk.context import Context
 from angelia.sdk.plugin import Contributions, Owned, Section, SlashCommand
@@ -21,6 +22,7 @@ class Registry:
         self.hooks: dict[type, list[Owned[Handler]]] = defaultdict(list)
         self.commands: dict[str, Owned[SlashCommand]] = {}
         self.sections: dict[str, Owned[Section]] = {}
+        self.examples: list[Example] = []
         self.services: dict[object, Any] = {}
         self.tasks: list[Owned[Callable[[], Awaitable[None]]]] = []
         self.closers: list[Owned[Callable[[], Awaitable[None]]]] = []
@@ -41,6 +43,7 @@ class Registry:
             self.hooks[moment].append(Owned(plugin, handler))
         self.commands |= {name: Owned(plugin, command) for name, command in added.commands.items()}
         self.sections |= {f"{plugin}.{name}": Owned(plugin, part) for name, part in added.sections.items()}
+        self.examples += added.examples
         self.services |= added.services
         self.tasks += [Owned(plugin, task) for task in added.tasks]
         self.closers += [Owned(plugin, close) for close in added.closers]

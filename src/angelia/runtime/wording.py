@@ -15,9 +15,10 @@ Do the work with your tools rather than describing it, and go on until it is don
 Be brief, and lead with the result."""
 
 SMALL_RULES = """\
-Use the tools to do what the user asks. Make one call, wait for its result, then go on.
+You have full access to the user's files and shell through your tools. Do the work yourself.
+Make one call, wait for its result, then go on. If a call fails, correct it and call again.
 Never guess what a file holds: read it first. Paths are relative to the current folder.
-When the work is done, answer briefly."""
+When the work is done, answer in one short sentence."""
 
 _FAMILY_ADVICE = {
     r"\b(gpt|codex|o\d)": "Do not stop to have a plan confirmed, or to offer a step that you can take now.",
@@ -27,11 +28,15 @@ _FAMILY_ADVICE = {
 }
 
 PLACE = "You run on {system}, began in the folder {folder}, and are reached through: {door}."
+# Shown an absolute path, a small model copies it into its calls, with slips.
+SMALL_PLACE = "You run on {system}, and are reached through: {door}."
 UPDATED = '[Your "{topic}" instructions are now these, in place of any earlier ones:\n{text}\n]'
 WITHDRAWN = '[Your earlier "{topic}" instructions no longer apply.]'
 
 CUT_OFF = "Your reply hit the output limit. Go on exactly where it stopped, without repeating."
 EMPTY = "Your reply was empty. Go on with the task, or give your answer."
+UNEARNED = "Nothing has been changed yet. If the user asked for a change, call a tool now to make it."
+IDLE = "You have not used your tools, so that was a guess. Call a tool now."
 BUDGET = "This turn has no steps left. Call no more tools. Say what you did, what you found and what remains."
 REPEATING = (
     "[This same call has given this same result {count} times. Do something else, or give your answer.]"

@@ -14,6 +14,7 @@ from angelia.core.entries import (
 )
 from angelia.core.errors import ToolError
 from angelia.core.events import Event, Notice, Progress, ReasoningDelta, Retrying, TextDelta
+from angelia.core.messages import Example, Step
 from angelia.core.owners import ConversationInfo, Owner
 from angelia.core.text import decode_text, head_and_tail
 from angelia.environments.base import Environment, Exit, FileInfo, Job, JobState
@@ -37,6 +38,7 @@ __all__ = [
     "Entry",
     "Environment",
     "Event",
+    "Example",
     "Exit",
     "FileInfo",
     "Job",
@@ -52,6 +54,7 @@ __all__ = [
     "Reply",
     "Retrying",
     "Run",
+    "Step",
     "Storage",
     "TextDelta",
     "TimerFired",

@@ -5,6 +5,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from msgspec import Struct
 
+from angelia.core.messages import Example
 from angelia.core.settings import Config, read_section
 from angelia.sdk.context import Context
 from angelia.sdk.tools import Tool
@@ -38,6 +39,7 @@ class Contributions:
         self.hooks: list[tuple[type, Callable[[Context, Any], Awaitable[Any]]]] = []
         self.commands: dict[str, SlashCommand] = {}
         self.sections: dict[str, Section] = {}
+        self.examples: list[Example] = []
         self.services: dict[object, object] = {}
         self.tasks: list[Callable[[], Awaitable[None]]] = []
         self.closers: list[Callable[[], Awaitable[None]]] = []
@@ -82,6 +84,10 @@ class Plugin:
     def section(self, name: str, tier: Tier, write: Callable[[Context], Awaitable[str]]) -> None:
         """A part of the system prompt. It is asked at each turn, and a change rides on that message."""
         self._added.sections[name] = Section(tier, write)
+
+    def examples(self, *examples: Example) -> None:
+        """For the embedded model, which learns more from these than from rules. Keep them few and short."""
+        self._added.examples += examples
 
     def provide(self, protocol: Callable[..., T], service: T) -> None:
         """Offer an object to other plugins, which find it by `ctx.service(protocol)`."""

@@ -52,7 +52,8 @@ class Signature:
             if only is None and parameter.default not in (_REQUIRED, None, False, "", (), []):
                 properties[name]["default"] = msgspec.to_builtins(parameter.default)
         schema = {"type": "object", "properties": properties}
-        return {**schema, "required": self._required} if self._required else schema
+        required = self._required if only is None else list(properties)
+        return {**schema, "required": required} if required else schema
 
     def check(self, arguments: Json) -> Json:
         given = self._named({name: value for name, value in arguments.items() if value is not None})

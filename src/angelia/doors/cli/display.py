@@ -4,7 +4,7 @@ import sys
 
 import msgspec
 
-from angelia.core.entries import Reply, ToolResult, ToolStarted, TurnEnded, UserMessage
+from angelia.core.entries import Note, Reply, ToolResult, ToolStarted, TurnEnded, UserMessage
 from angelia.core.events import Event, Notice, Progress, Retrying, TextDelta
 from angelia.core.text import one_line
 from angelia.doors.cli.screen import ProgressLine, show, tell
@@ -48,6 +48,9 @@ class Display:
                 self._write(text)
             case Reply():
                 self._reply(event)
+            case Note(reason) if reason != "cut_off":
+                self._shown = ""
+                self._end_line()
             case ToolStarted() if not self._quiet:
                 self._tell(f"  > {event.name} {one_line(event.subject)}".rstrip())
             case ToolResult() if event.status != "ok" and not self._quiet:

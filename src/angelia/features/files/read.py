@@ -60,7 +60,7 @@ class _Page:
         return True
 
 
-@tool(effects=lambda call: [Read(call.path)], after_crash="repeat", deferred=False, essential=["offset"])
+@tool(effects=lambda call: [Read(call.path)], after_crash="repeat", deferred=False, essential=[])
 async def read_file(
     ctx: Context,
     path: WorkspacePath,

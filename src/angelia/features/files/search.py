@@ -100,9 +100,7 @@ class _Matches:
             self._page.space = 0
 
 
-@tool(
-    effects=lambda call: [Read(call.path)], after_crash="repeat", deferred=False, essential=["target", "path"]
-)
+@tool(effects=lambda call: [Read(call.path)], after_crash="repeat", deferred=False, essential=[])
 async def search_files(
     ctx: Context,
     pattern: str,
@@ -114,7 +112,7 @@ async def search_files(
     output_mode: OutputMode = "content",
     context: Annotated[int, "Lines around each match."] = 0,
 ) -> str:
-    """Search inside files by regex, or find files by name (like *.py)."""
+    """Find which files hold a text (regex), or have a name (like *.py)."""
     if offset < 0 or limit < 1 or context < 0:
         raise ToolError("limit must be at least 1, and offset and context at least 0.")
     pattern = pattern.strip("\r\n")

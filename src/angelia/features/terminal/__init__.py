@@ -7,7 +7,21 @@ from msgspec import Meta, Struct
 from angelia.features.terminal.jobs import listing
 from angelia.features.terminal.process_tool import process_tool
 from angelia.features.terminal.terminal_tool import terminal_tool
-from angelia.sdk import Context, Plugin
+from angelia.sdk import Context, Example, Plugin, Step
+
+_EXAMPLES = (
+    Example(
+        "How many words does essay.md have?",
+        [Step("terminal", {"command": "wc -w < essay.md"}, "912")],
+        "It has 912 words.",
+    ),
+    Example(
+        "Give logo.png a shortcut called icon.png.",
+        [Step("terminal", {"command": "ln -s logo.png icon.png"}, "[No output]")],
+        "icon.png now points to logo.png.",
+    ),
+    Example("What is a kilobyte?", [], "It is 1,000 bytes."),
+)
 
 
 class TerminalSettings(Struct, frozen=True):
@@ -22,3 +36,4 @@ def register(plugin: Plugin) -> None:
     settings = plugin.settings("terminal", TerminalSettings)
     plugin.tools(terminal_tool(settings.timeout), process_tool(settings.timeout), toolset="terminal")
     plugin.command("processes", "List this conversation's background jobs.", _show_jobs)
+    plugin.examples(*_EXAMPLES)

@@ -20,7 +20,7 @@ def terminal_tool(default_timeout: float) -> Tool:
         workdir: Annotated[WorkspacePath | None, "Folder for this call only."] = None,
         pty: Annotated[bool, "For programs that need a terminal."] = False,
     ) -> Output:
-        """Run a shell command.
+        """Run a shell command: run programs, or move, copy, delete, count and convert files.
 
         The folder and exported variables carry over. It gets no input.
         """

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 
 from angelia.core.errors import AngeliaError, ConfigError
@@ -18,8 +19,8 @@ _REQUIRED_DESCRIPTIONS = ("config.json", "tokenizer.json", "tokenizer_config.jso
 _SPARE_BYTES = 100_000_000
 
 
-async def download_model(name: HubName, models: Path, report: Report) -> Path:
-    async with Hub(report) as hub:
+async def download_model(name: HubName, models: Path, report: Report, variables: Mapping[str, str]) -> Path:
+    async with Hub(report, variables) as hub:
         if name.repo == DEFAULT_MODEL and (weights := await _try_ready_default(hub, name, models)):
             return weights
         files = await hub.list_files(name.repo)

@@ -5,6 +5,7 @@ import glob
 import hashlib
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 from urllib.parse import quote
@@ -58,13 +59,13 @@ class HubFile(msgspec.Struct, frozen=True):
 
 
 class Hub:
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: Report, variables: Mapping[str, str]) -> None:
         self._report = report
-        self._endpoint = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
+        self._endpoint = (variables.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
         # The client drops Authorization from a redirect to another origin.
         try:
             self._client = httpx2.AsyncClient(
-                headers={"Accept-Encoding": "identity", **_authorization()},
+                headers={"Accept-Encoding": "identity", **_authorization(variables)},
                 follow_redirects=True,
                 timeout=httpx2.Timeout(120, connect=15),
                 trust_env=_host_of(self._endpoint) not in _LOOPBACK_HOSTS,
@@ -171,8 +172,8 @@ class Hub:
         return digest.hexdigest()
 
 
-def _authorization() -> dict[str, str]:
-    token = os.environ.get("HF_TOKEN", "").strip()
+def _authorization(variables: Mapping[str, str]) -> dict[str, str]:
+    token = variables.get("HF_TOKEN", "").strip()
     # Checked here because the HTTP client's own complaint would quote the token.
     if not (token.isascii() and token.isprintable()):
         raise ConfigError("HF_TOKEN holds characters that no token has. Set it again, or unset it.")

@@ -51,13 +51,16 @@ def _start_engine(launch: Launch) -> tuple[Any, LocalServer]:
     params.n_parallel = 1
     params.cache_ram_mib = 2048
 
-    params.sampling.temp = 0.2
+    params.sampling.temp = 0.1
     params.use_jinja = True
+    options: dict[str, Any] = {"parallel_tool_calls": False}
     if facts.architecture == "smollm3":
         params.chat_template = resources.files(__package__).joinpath("smollm3.jinja").read_text()
+        # This tag's embedding is so little trained that much of its probability leaks to rare tokens.
+        options["logit_bias"] = [["<tool_call>", 2.0]]
 
     engine = xllamacpp.Server(params)
-    return engine, LocalServer(f"{engine.listening_address}/v1", api_key, context_length)
+    return engine, LocalServer(f"{engine.listening_address}/v1", api_key, context_length, options)
 
 
 def _read_slots(server: LocalServer) -> list[_Slot]:

@@ -3,6 +3,7 @@
 import os
 import time
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -13,6 +14,7 @@ class LocalServer(msgspec.Struct, frozen=True):
     base_url: str
     api_key: str
     context_length: int
+    tool_options: dict[str, Any] = {}  # what a request that offers tools should add
 
 
 class Launch(msgspec.Struct, frozen=True):

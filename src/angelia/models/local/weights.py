@@ -4,6 +4,7 @@ import asyncio
 import errno
 import hashlib
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
@@ -25,14 +26,16 @@ def find_weights(model: str, cache: Path) -> Path | None:
     return _recall(name, _models_folder(cache))
 
 
-async def fetch_weights(model: str, cache: Path, report: Report) -> Path:
+async def fetch_weights(
+    model: str, cache: Path, report: Report, variables: Mapping[str, str] = os.environ
+) -> Path:
     """The model's GGUF file, downloaded and converted as needed. An interrupted fetch resumes."""
     name = parse_model(model)
     if isinstance(name, Path):
         return _checked_file(name)
     models = _models_folder(cache)
     try:
-        return _recall(name, models) or await _fetch_alone(name, models, throttled(report))
+        return _recall(name, models) or await _fetch_alone(name, models, throttled(report), variables)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise AngeliaError(
@@ -42,7 +45,7 @@ async def fetch_weights(model: str, cache: Path, report: Report) -> Path:
         raise AngeliaError(f"Cannot store {model} in {models}: {error}") from error
 
 
-async def _fetch_alone(name: HubName, models: Path, report: Report) -> Path:
+async def _fetch_alone(name: HubName, models: Path, report: Report, variables: Mapping[str, str]) -> Path:
     from angelia.models.local.download import download_model  # Loads the HTTP client.
 
     models.mkdir(parents=True, exist_ok=True)
@@ -52,7 +55,7 @@ async def _fetch_alone(name: HubName, models: Path, report: Report) -> Path:
     with lock:
         if fetched_meanwhile := _recall(name, models):
             return fetched_meanwhile
-        weights = await download_model(name, models, report)
+        weights = await download_model(name, models, report, variables)
         if not is_gguf(weights):
             weights.unlink()
             raise ConfigError(f"{weights.name} from {name.repo} is not a GGUF file.")
