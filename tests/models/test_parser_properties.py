@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import json
+from itertools import pairwise
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -32,7 +33,7 @@ markup = st.lists(
 
 def pieces(whole, places):
     places = [0, *sorted(places), len(whole)]
-    return [whole[start:end] for start, end in zip(places, places[1:], strict=False)]
+    return [whole[start:end] for start, end in pairwise(places)]
 
 
 @given(st.lists(objects, max_size=4), cuts, st.sampled_from(["\n\n", "\r\n\r\n", "\n"]))

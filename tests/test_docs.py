@@ -1,0 +1,38 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import re
+import sys
+from pathlib import Path
+
+from tests.model_server import call, say
+
+ROOT = Path(__file__).parent.parent
+PLUGIN, PROGRAM = re.findall(r"```python\n(.*?)```", (ROOT / "docs/plugins.md").read_text(), re.DOTALL)
+
+
+async def test_the_plugin(configure, make_agent, model, workdir):
+    home = configure(plugins={"enabled": ["notes"]})
+    (home / "plugins").mkdir()
+    (home / "plugins/notes.py").write_text(PLUGIN)
+    model.script(call("save_note", title="Milk", text="Buy two bottles"), say("Saved."))
+    chat = make_agent().start(folder=workdir)
+
+    await chat.ask("Note this.")
+
+    assert await chat.command("/notes bottle") == "Milk: Buy two bottles"
+
+
+def test_the_program(cli, model, workdir):
+    (workdir / "old.log").touch()
+    model.script(call("terminal", command="rm old.log"), say("Deleted."))
+
+    assert cli(command=[sys.executable, "-c", PROGRAM]).stdout == "Deleted.\n"
+    assert not (workdir / "old.log").exists()
+
+
+def test_the_links():
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            text = (page.parent / path if path else page).read_text()
+            headings = [each.lower().replace(" ", "-") for each in re.findall(r"(?m)^#+ (.*)", text)]
+            assert not anchor or anchor in headings, f"{page.name}: {path}#{anchor}"

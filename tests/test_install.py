@@ -1,0 +1,76 @@
+"""The ways to install, each from a copy of the source and used outside of it."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.model_server import call, say
+
+pytestmark = [pytest.mark.real, pytest.mark.timeout(900)]
+
+ROOT = Path(__file__).parent.parent
+
+
+def run(*command, **options):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
+@pytest.fixture
+def clone(tmp_path):
+    """A repository of all that git would take from the checkout, in a folder with a space in its name."""
+    folder = tmp_path / "my clone"
+    for name in run("git", "ls-files", "-zco", "--exclude-standard", cwd=ROOT).split("\0"):
+        if (ROOT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name)
+    git = [
+        "git",
+        "-c",
+        "user.name=test",
+        "-c",
+        "user.email=test@example.invalid",
+        "-c",
+        "commit.gpgsign=false",
+    ]
+    for step in (["init", "-q"], ["add", "."], ["commit", "-qm", "Everything"]):
+        run(*git, *step, cwd=folder)
+    return folder
+
+
+def runs_a_turn(cli, model, program):
+    model.script(call("terminal", command="pwd"), say("It works."))
+    ran = cli("-z", "Where are you?", command=[program])
+    assert (ran.returncode, ran.stdout) == (0, "It works.\n"), ran.stderr
+    assert model.requests[-1].last == str(cli.workdir)
+    return ran
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_it_installs_with_no_extra_and_runs_a_turn(source, clone, cli, model, home, tmp_path):
+    requirement = f"git+{clone.as_uri()}"
+    if source == "wheel":  # built from the source archive, so that both are proved whole
+        run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", clone)
+        (requirement,) = (tmp_path / "dist").glob("*.whl")
+    run(sys.executable, "-m", "venv", tmp_path / "venv")
+    run(tmp_path / "venv/bin/pip", "install", "-q", "-c", ROOT / "constraints.txt", requirement)
+    shutil.rmtree(clone)
+
+    runs_a_turn(cli, model, tmp_path / "venv/bin/angelia")
+
+    assert list((tmp_path / "venv").glob("lib/*/site-packages/angelia/models/local/*.jinja"))
+    (home / "config.yaml").unlink()
+    keyless = cli("-z", "Hi", command=[tmp_path / "venv/bin/angelia"])
+    assert (keyless.returncode, "[local]" in keyless.stderr) == (2, True)
+
+
+def test_the_run_script_installs_once_and_works_through_a_link(clone, cli, model, tmp_path):
+    (tmp_path / "link").symlink_to(clone / "scripts/run")
+
+    first, second = (
+        runs_a_turn(cli, model, program) for program in (clone / "scripts/run", tmp_path / "link")
+    )
+
+    assert ("Installing" in first.stderr, second.stderr) == (True, "")

@@ -1,0 +1,39 @@
+"""The default model, with no key and no config. The first run downloads it into the user's cache."""
+
+import json
+import os
+
+import pytest
+
+from angelia.app.home import cache_folder
+from angelia.models.local import stop_servers
+
+pytestmark = [pytest.mark.real, pytest.mark.timeout(3000)]
+
+CONFIG = "[server]\nhost = 0.0.0.0\nport = 8431\n"
+
+
+@pytest.fixture
+def keyless(cli, home, tmp_path, monkeypatch):
+    """The weights are shared, and the server is this test's own."""
+    (home / "config.yaml").unlink()
+    weights, cache = cache_folder(os.environ) / "models", tmp_path / "cache"
+    weights.mkdir(parents=True, exist_ok=True)
+    cache.mkdir()
+    (cache / "models").symlink_to(weights)
+    monkeypatch.setenv("ANGELIA_CACHE", str(cache))
+    yield cli
+    stop_servers(cache)
+
+
+def test_it_answers_about_a_file_and_then_edits_it_on_a_warm_cache(keyless, workdir):
+    (workdir / "config.ini").write_text(CONFIG)
+
+    asked = keyless("--yes", "-z", "What port is set in config.ini?")
+    edited = keyless("--json", "-q", "Change the port in config.ini to 9000.")
+
+    assert (asked.returncode, "8431" in asked.stdout) == (0, True), asked
+    assert "SmolLM3-3B on this machine" in asked.stderr
+    assert (workdir / "config.ini").read_text().rstrip() == CONFIG.replace("8431", "9000").rstrip(), edited
+    usage = next(event for event in map(json.loads, edited.stdout.splitlines()) if "usage" in event)["usage"]
+    assert usage["cached"] > 0.9 * usage["input"]
