@@ -4,7 +4,7 @@ This prevents accidents. It is no boundary: a script that is allowed to run can 
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
@@ -76,22 +76,37 @@ def _is_ours(path: str, bounds: Bounds) -> bool:
 def _running(run: Run, bounds: Bounds) -> Verdict:
     if len(run.command) > shell.MAX_LENGTH:
         return Verdict("ask", "the command is too long to check")
-    verdicts, folder = [], run.folder
+    verdicts: list[Verdict] = []
+    outer: list[str] = []
+    folder = previous = run.folder
     for command in shell.commands(run.command):
         if harm := shell.harm(command):
             return Verdict("ask", harm)
-        if bounds.workspace is None and not shell.only_reads(command):
+        if command is shell.ENTER:
+            outer.append(folder)
+        elif command is shell.LEAVE:
+            folder = outer.pop()
+        elif bounds.workspace is None and not shell.only_reads(command):
             return _writing(folder, bounds)
-        if command.program == "cd":
-            folder = _resolve(command.arguments[-1] if command.arguments else "~", folder)
-            continue
-        verdicts.append(_reading(folder, bounds))
-        for word in shell.paths(command):
-            path = _resolve(word, folder)
-            is_program = shell.only_reads(command) and any(is_within(path, each) for each in _PROGRAMS)
-            if word not in _HARMLESS_DEVICES and not is_program and _could_be_a_file(path):
-                verdicts.append(_reading(path, bounds))
+        elif command.program in ("cd", "pushd", "popd"):
+            target = command.arguments[-1] if command.arguments else "~" if command.program == "cd" else "-"
+            previous, folder = folder, previous if target == "-" else _resolve(target, folder)
+        else:
+            verdicts += _touching(command, folder, bounds)
     return strictest(verdicts)
+
+
+def _touching(command: shell.Command, folder: str, bounds: Bounds) -> Iterator[Verdict]:
+    yield _reading(folder, bounds)
+    for word in command.outputs:
+        if word not in _HARMLESS_DEVICES:
+            yield _writing(_resolve(word, folder), bounds)
+    reads = shell.only_reads(command)
+    for word in shell.paths(command):
+        path = _resolve(word, folder)
+        is_program = reads and any(is_within(path, each) for each in _PROGRAMS)
+        if word not in _HARMLESS_DEVICES and not is_program and _could_be_a_file(path):
+            yield _writing(path, bounds) if "/.git/" in path and not reads else _reading(path, bounds)
 
 
 def _resolve(word: str, folder: str) -> str:

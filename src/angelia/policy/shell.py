@@ -13,11 +13,13 @@ _HEREDOC = re.compile(r"(?<!<)<<-?\s*(['\"]?)(\w+)\1")
 _TOKEN = re.compile(
     r"""(?P<comment>\#[^\n]*)
     | (?P<redirect>\d*(?:>&|<&|&>>?|>>|>\||>|<<<|<<-?|<)(?!\())
-    | (?P<separator>\$\(|[<>]\(|[;&|()`\n])
+    | (?P<separator>\$\(|[<>]\(|\|[|&]|[;&|()`\n])
     | (?P<word>(?:'[^']*'|"(?:[^"\\]|\\.)*+"|\\.|\$(?!\()|[^\s;&|()<>`'"\\$])++)""",
     re.VERBOSE | re.DOTALL,
 )
 _QUOTING = re.compile(r"""'([^']*)'|"((?:[^"\\]|\\.)*+)"|\\(.)""", re.DOTALL)
+_WORKING_FOLDER = re.compile(r"\$\(pwd\)|`pwd`|\$PWD\b|\$\{PWD\}")
+_SUBSTITUTED = "_"  # stands for a subshell's output
 _SUBSTITUTION = re.compile(r"\$\(([^()]*+)|`([^`]*+)`")
 
 
@@ -31,10 +33,13 @@ _WRAPPERS = _words(
 )
 _SHELLS = _words("sh bash zsh dash ksh")
 _READERS = _words(
-    "[ } basename cat cd cmp cut date df diff dirname done du echo false fi file find grep head id ls nl"
+    "[ } _ basename cat cd cmp cut date df diff dirname done du echo false fi file find grep head id ls nl"
     " printf pwd readlink realpath rg seq sleep stat tail test tr true type uname wc which whoami"
 )
-_TEXT_ONLY = _words("echo printf tr")
+_TEXT_ONLY = _words("echo expr printf tr which")
+_PATTERN_FIRST = _words("awk egrep grep rg sed")
+_TEXT_OPTIONS = {"awk": "-F", "cut": "-d", "sort": "-t", "grep": "-e", "rg": "-e", "sed": "-e"}
+_WRAPPER_OPTIONS = _words("-C -E -I -L -P -a -d -k -n -s -u")  # each takes a value
 _HARM = {
     "deletes files": "rm rmdir shred unlink truncate",
     "overwrites disks or files": "dd mkfs fdisk parted wipefs diskutil",
@@ -46,7 +51,8 @@ _HARM = {
 }
 _HARM_OF = {program: harm for harm, programs in _HARM.items() for program in programs.split()}
 _HARMFUL_GIT = re.compile(
-    r"\b(reset .*--hard|clean |restore |checkout (.* )?(--|\.|-f|--force) |stash (drop|clear) "
+    r"(-[Cc] \S+ |-\S+ )*+"
+    r"(reset .*--hard|clean |restore |checkout (.* )?(--|\.|-f|--force) |stash (drop|clear) "
     r"|branch (.* )?-D |push (.* )?(-f |--force|--delete|--mirror|-d |[+:]))"
 )
 
@@ -59,25 +65,54 @@ class Command(Struct, frozen=True):
     piped: bool
 
 
-def commands(text: str, depth: int = 0) -> Iterator[Command]:
-    """The simple commands in a text, those in substitutions, `sh -c` and `find -exec` included."""
+ENTER, LEAVE = Command("(", [], [], [], False), Command(")", [], [], [], False)
+
+
+class _Draft(Struct):
+    """A simple command, as far as it has been read."""
+
+    piped: bool = False
     words: list[str] = []
-    files: dict[str, list[str]] = {"<": [], ">": []}
-    redirect, piped = "", False
-    for token in _TOKEN.finditer(_without_heredocs(text.replace("\\\n", "")) + "\n"):
+    inputs: list[str] = []
+    outputs: list[str] = []
+    redirect: str = ""
+
+    def add(self, word: str) -> None:
+        if not self.redirect:
+            self.words.append(word)
+        elif "<<" not in self.redirect and not (self.redirect.endswith("&") and word.isdigit()):
+            (self.outputs if ">" in self.redirect else self.inputs).append(word)
+        self.redirect = ""
+
+
+def commands(text: str, depth: int = 0) -> Iterator[Command]:
+    """The simple commands in a text, those in substitutions, `sh -c` and `find -exec` included.
+
+    `ENTER` and `LEAVE` stand around those of a subshell.
+    """
+    draft = _Draft()
+    outer: list[tuple[str, _Draft]] = []  # what closes each open subshell, and the command that it is in
+    text = _WORKING_FOLDER.sub(".", _without_heredocs(text.replace("\\\n", "")))
+    for token in _TOKEN.finditer(text):
         if token.lastgroup == "redirect":
-            redirect = token[0]
+            draft.redirect = token[0]
         elif token.lastgroup == "word":
             word, inner = _unquoted(token[0])
             yield from _nested(inner, depth)
-            if not redirect:
-                words.append(word)
-            elif "<<" not in redirect and not (redirect.endswith("&") and word.isdigit()):
-                files[">" if ">" in redirect else "<"].append(word)
-            redirect = ""
+            draft.add(word)
+        elif outer and token[0] == outer[-1][0]:
+            yield from (*_unwrapped(draft, depth), LEAVE)
+            draft = outer.pop()[1]
+            draft.add(_SUBSTITUTED)
+        elif token[0] in ("(", "$(", "<(", ">(", "`"):
+            outer.append(("`" if token[0] == "`" else ")", draft))
+            draft = _Draft()
+            yield ENTER
         elif token.lastgroup == "separator":
-            yield from _unwrapped(words, files["<"], files[">"], piped, depth)
-            words, files, piped = [], {"<": [], ">": []}, token[0] == "|"
+            yield from _unwrapped(draft, depth)
+            draft = _Draft(piped=token[0] in ("|", "|&"))
+    for unfinished in (draft, *(each for _, each in outer)):
+        yield from _unwrapped(unfinished, depth)
 
 
 def harm(command: Command) -> str:
@@ -85,8 +120,8 @@ def harm(command: Command) -> str:
     program, arguments = command.program, command.arguments
     if why := _HARM_OF.get(program.partition(".")[0]):
         return f"{program} {why}"
-    if program == "git" and _HARMFUL_GIT.search(
-        " ".join(each for each in arguments[:50] if " " not in each) + " "
+    if program == "git" and _HARMFUL_GIT.match(
+        " ".join(each.replace(" ", "_") for each in arguments[:50]) + " "
     ):
         return "this git command discards work"
     if program in ("find", "rsync") and any(each.lstrip("-").startswith("delete") for each in arguments):
@@ -106,37 +141,43 @@ def only_reads(command: Command) -> bool:
 
 
 def paths(command: Command) -> Iterator[str]:
-    """The words that may name a file."""
-    yield from command.inputs + command.outputs
-    if command.program not in _TEXT_ONLY:
-        for word in command.arguments:
-            value = word.partition("=")[2] if word.startswith("-") else word
-            if value and len(value) < 4096 and "\n" not in value:
-                yield value
+    """The words that may name a file, but for those that output is sent to."""
+    yield from command.inputs
+    if command.program in _TEXT_ONLY:
+        return
+    pattern_due = command.program in _PATTERN_FIRST and {"-e", "-f"}.isdisjoint(command.arguments)
+    for before, word in zip(["", *command.arguments], command.arguments, strict=False):
+        value = word.partition("=")[2] if word.startswith("-") else word
+        if before == _TEXT_OPTIONS.get(command.program):
+            continue
+        if pattern_due and not word.startswith("-"):
+            pattern_due = False
+        elif value and len(value) < 4096 and "\n" not in value:
+            yield value
 
 
-def _unwrapped(
-    words: list[str], inputs: list[str], outputs: list[str], piped: bool, depth: int
-) -> Iterator[Command]:
-    start, wrapped = 0, False
+def _unwrapped(draft: _Draft, depth: int) -> Iterator[Command]:
+    words, start, wrapped = draft.words, 0, False
+    if words[:2] in (["command", "-v"], ["command", "-V"]):
+        words = ["which", *words[2:]]
     for word in words:
         name = os.path.basename(word)
-        wrapped = wrapped or name in _WRAPPERS
-        if not (name in _WRAPPERS or re.match(r"\w+=", word) or (wrapped and re.match(r"[-\d%]|\{\}", word))):
+        is_option = wrapped and (re.match(r"[-\d%]|\{\}", word) or words[start - 1] in _WRAPPER_OPTIONS)
+        if not (name in _WRAPPERS or re.match(r"\w+=", word) or is_option):
             break
-        start += 1
-    if start == len(words) and not inputs and not outputs:
+        start, wrapped = start + 1, wrapped or name in _WRAPPERS
+    if start == len(words) and not draft.inputs and not draft.outputs:
         return
     program, *arguments = words[start:] or ["true"]
     program = os.path.basename(program)
-    yield Command(program, arguments, inputs, outputs, piped)
+    yield Command(program, arguments, draft.inputs, draft.outputs, draft.piped)
     if program == "eval":
         yield from _nested([" ".join(arguments)], depth)
     for index, word in enumerate(arguments[:200]):
         if program in _SHELLS and re.fullmatch(r"-\w*c", word):
             yield from _nested(arguments[index + 1 : index + 2], depth)
         elif program == "find" and word in ("-exec", "-execdir", "-ok") and depth < 2:
-            yield from _unwrapped(arguments[index + 1 : index + 50], [], [], False, depth + 1)
+            yield from _unwrapped(_Draft(words=arguments[index + 1 : index + 50]), depth + 1)
 
 
 def _nested(texts: list[str], depth: int) -> Iterator[Command]:
