@@ -131,7 +131,7 @@ async def test_the_inbox_keeps_order_and_knows_a_key_even_once_it_is_consumed(st
     assert await store.inbox("a") == [Queued("1", Say("one")), Queued("2", Stop())]
     assert await store.backlog() == ["a"]
 
-    await store.commit(c.Consume("1"), c.Consume("2"), c.Enqueue("a", "1", Say("late")))
+    await store.commit(c.Consume("a", "1"), c.Consume("a", "2"), c.Enqueue("a", "1", Say("late")))
 
     assert await store.inbox("a") == []
     assert await store.backlog() == []
@@ -139,12 +139,12 @@ async def test_the_inbox_keeps_order_and_knows_a_key_even_once_it_is_consumed(st
 
 async def test_the_outbox_holds_a_post_once_and_until_it_is_delivered(store):
     await begin(store, "a")
-    here, there = c.Post("local", "1", "here", "a"), c.Post("phone", "2", "there", "a")
+    here, there = c.Post("local", "1", "here", "a"), c.Post("phone", "1", "there", "a")
     await store.commit(c.SaveChat(Chat("phone", "sms")), here, there, here)
     assert await store.outbox() == [here, there]
     assert await store.outbox("phone") == [there]
 
-    await store.commit(c.Delivered("1"), here)
+    await store.commit(c.Delivered("local", "1"), here)
 
     assert await store.outbox() == [there]
 
@@ -198,7 +198,7 @@ async def test_clearing_a_timer_spares_one_that_was_set_anew(store):
     await begin(store, "a")
     await store.commit(c.Timer("cron", "job", 10, "a"), c.Timer("cron", "job", 20, "a"))
 
-    await store.commit(c.ClearTimer("cron", "job", due=10))
+    await store.commit(c.ClearTimer("a", "cron", "job", due=10))
 
     assert await store.timers(19) == []
     assert await store.timers(20) == [c.Timer("cron", "job", 20, "a")]
@@ -267,3 +267,24 @@ async def test_erasing_a_person_leaves_the_others_alone(store):
     assert await store.person("guest") is None
     assert await store.records(NOTES) == [("mine", b"1")]
     assert await texts(store, "mine") == ["x"]
+
+
+async def test_two_conversations_can_use_one_key(store):
+    for name in "ab":
+        await begin(store, name)
+        await store.commit(c.Enqueue(name, "42", Say(name)), c.Timer("cron", "job", 1, name))
+
+    await store.commit(c.Consume("a", "42"), c.ClearTimer("a", "cron", "job"))
+
+    assert await store.inbox("b") == [Queued("42", Say("b"))]
+    assert await store.timers(1) == [c.Timer("cron", "job", 1, "b")]
+
+
+async def test_a_write_goes_through_though_its_caller_is_cancelled(store):
+    writes = [asyncio.create_task(store.commit(c.Put(NOTES, key, b"1", Owner()))) for key in "abc"]
+    await asyncio.sleep(0)
+
+    for write in writes:
+        write.cancel()
+
+    assert len(await store.records(NOTES)) == 3

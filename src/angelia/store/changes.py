@@ -45,7 +45,7 @@ class Append(Struct, frozen=True):
 
 
 class Enqueue(Struct, frozen=True):
-    """Ignored if the key was ever seen."""
+    """Ignored if this conversation has ever seen the key."""
 
     conversation: str
     key: str
@@ -55,11 +55,12 @@ class Enqueue(Struct, frozen=True):
 class Consume(Struct, frozen=True):
     """Take a command out of the inbox. Its key stays known."""
 
+    conversation: str
     key: str
 
 
 class Post(Struct, frozen=True):
-    """Put text in a chat's outbox. Ignored if the key was ever seen."""
+    """Put text in a chat's outbox. Ignored if this chat has ever seen the key."""
 
     chat: str
     key: str
@@ -68,6 +69,7 @@ class Post(Struct, frozen=True):
 
 
 class Delivered(Struct, frozen=True):
+    chat: str
     key: str
 
 
@@ -104,7 +106,7 @@ class Delete(Struct, frozen=True):
 
 
 class Timer(Struct, frozen=True):
-    """Sets a timer, in place of any with the same name and key."""
+    """Sets a timer, in place of any that the conversation has with this name and key."""
 
     name: str
     key: str
@@ -116,6 +118,7 @@ class Timer(Struct, frozen=True):
 class ClearTimer(Struct, frozen=True):
     """With `due`, only if the timer has not been set anew since."""
 
+    conversation: str
     name: str
     key: str
     due: float | None = None

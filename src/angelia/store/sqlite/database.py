@@ -1,18 +1,17 @@
 """One connection on one thread, so that the event loop never waits for the disk."""
 
-import asyncio
 import contextlib
 import errno
 import os
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
 from angelia.core.errors import StorageError
 from angelia.store.sqlite.filesystem import supports_wal
+from angelia.store.sqlite.worker import Worker
 
 T = TypeVar("T")
 
@@ -25,12 +24,12 @@ class Database:
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="angelia-store")
+        self._thread = Worker()
         self._connection: sqlite3.Connection | None = None
 
     async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """Work runs in the order given, and to its end even if the caller is cancelled."""
-        return await asyncio.get_running_loop().run_in_executor(self._thread, self._run, work)
+        return await self._thread.do(lambda: self._run(work))
 
     async def transact(self, work: Callable[[sqlite3.Connection], T]) -> T:
         def atomically(db: sqlite3.Connection) -> T:
@@ -40,8 +39,8 @@ class Database:
         return await self.run(atomically)
 
     async def close(self) -> None:
-        await asyncio.get_running_loop().run_in_executor(self._thread, self._disconnect)
-        self._thread.shutdown()
+        await self._thread.do(self._disconnect)
+        self._thread.stop()
 
     def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
         try:
@@ -54,6 +53,7 @@ class Database:
     def _disconnect(self) -> None:
         if self._connection:
             self._connection.close()
+            self._connection = None
 
 
 def explain(error: Exception, path: Path) -> str:

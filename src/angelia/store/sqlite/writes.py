@@ -66,15 +66,15 @@ def _write(db: Connection, change: c.Change, now: float) -> Entry | None:
                 "INSERT OR IGNORE INTO inbox (conversation, key, time, command) VALUES (?, ?, ?, ?)",
                 (conversation, key, now, msgspec.json.encode(command)),
             )
-        case c.Consume(key):
-            db.execute("UPDATE inbox SET command = NULL WHERE key = ?", (key,))
+        case c.Consume():
+            db.execute("UPDATE inbox SET command = NULL WHERE conversation = ? AND key = ?", astuple(change))
         case c.Post():
             db.execute(
                 "INSERT OR IGNORE INTO outbox (chat, key, text, conversation, time) VALUES (?, ?, ?, ?, ?)",
                 (*astuple(change), now),
             )
-        case c.Delivered(key):
-            db.execute("UPDATE outbox SET text = NULL WHERE key = ?", (key,))
+        case c.Delivered():
+            db.execute("UPDATE outbox SET text = NULL WHERE chat = ? AND key = ?", astuple(change))
         case c.PutBlob(conversation, data):
             db.execute(
                 "INSERT OR IGNORE INTO conversation_blobs VALUES (?, ?)", (conversation, _blob(db, data))
@@ -87,7 +87,9 @@ def _write(db: Connection, change: c.Change, now: float) -> Entry | None:
             db.execute("INSERT OR REPLACE INTO timers VALUES (?, ?, ?, ?, ?)", astuple(change))
         case c.ClearTimer():
             db.execute(
-                "DELETE FROM timers WHERE name = ? AND key = ? AND due = coalesce(?, due)", astuple(change)
+                "DELETE FROM timers WHERE conversation = ? AND name = ? AND key = ?"
+                " AND due = coalesce(?, due)",
+                astuple(change),
             )
         case c.Spend(conversation, person, purpose, model, usage):
             db.execute(

@@ -59,9 +59,10 @@ CREATE INDEX entries_by_blob ON entries (blob) WHERE blob IS NOT NULL;
 CREATE TABLE inbox (
     id INTEGER PRIMARY KEY,
     conversation TEXT NOT NULL REFERENCES conversations ON DELETE CASCADE,
-    key TEXT NOT NULL UNIQUE,
+    key TEXT NOT NULL,
     time REAL NOT NULL,
-    command BLOB
+    command BLOB,
+    UNIQUE (conversation, key)
 );
 CREATE INDEX inbox_waiting ON inbox (conversation, id) WHERE command IS NOT NULL;
 
@@ -69,9 +70,10 @@ CREATE TABLE outbox (
     id INTEGER PRIMARY KEY,
     chat TEXT NOT NULL REFERENCES chats,
     conversation TEXT NOT NULL REFERENCES conversations ON DELETE CASCADE,
-    key TEXT NOT NULL UNIQUE,
+    key TEXT NOT NULL,
     time REAL NOT NULL,
-    text TEXT
+    text TEXT,
+    UNIQUE (chat, key)
 );
 CREATE INDEX outbox_waiting ON outbox (id) WHERE text IS NOT NULL;
 
@@ -110,7 +112,7 @@ CREATE TABLE timers (
     due REAL NOT NULL,
     conversation TEXT NOT NULL REFERENCES conversations ON DELETE CASCADE,
     value BLOB NOT NULL,
-    PRIMARY KEY (name, key)
+    PRIMARY KEY (conversation, name, key)
 );
 CREATE INDEX timers_by_due ON timers (due);
 

@@ -1,0 +1,50 @@
+"""A thread that does its jobs in order. Unlike an executor, it never drops one whose caller is cancelled."""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_Jobs = SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]] | None]
+
+
+class Worker:
+    def __init__(self) -> None:
+        self._jobs: _Jobs | None = None
+
+    def do(self, job: Callable[[], T]) -> asyncio.Future[T]:
+        if self._jobs is None:
+            self._jobs = SimpleQueue()
+            threading.Thread(target=_work, args=(self._jobs,), name="angelia-store", daemon=True).start()
+        outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._jobs.put((job, outcome))
+        return outcome
+
+    def stop(self) -> None:
+        if self._jobs:
+            self._jobs.put(None)
+            self._jobs = None
+
+
+def _work(jobs: _Jobs) -> None:
+    for job, outcome in iter(jobs.get, None):
+        value, error = None, None
+        try:
+            value = job()
+        except Exception as raised:  # noqa: BLE001 - the caller gets it
+            error = raised
+        with contextlib.suppress(RuntimeError):  # the loop is closed
+            outcome.get_loop().call_soon_threadsafe(_settle, outcome, value, error)
+
+
+def _settle(outcome: asyncio.Future[Any], value: Any, error: Exception | None) -> None:
+    if outcome.cancelled():
+        return
+    if error:
+        outcome.set_exception(error)
+    else:
+        outcome.set_result(value)
