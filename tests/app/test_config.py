@@ -22,6 +22,8 @@ def test_files_read_the_same_however_they_were_saved(tmp_path, encoding, ending)
     [
         ("config.yaml", "model:\n\tapi_key: sk-private\n", "line 2 is not valid YAML"),
         ("config.yaml", "a: 1\nmodel: {api_key: sk-private}\nmodel: x\n", "line 3 .* duplicate key"),
+        ("config.yaml", "model: {provider: custom, baseurl: x}\n", "Did you mean base_url"),
+        ("config.yaml", "model: {api_key: 12345}\n", "in quotes"),
         ("config.yaml", "- model\n", "must hold keys"),
         ("config.yaml", "agent: {max_turns: many}\n", "correct agent.max_turns"),
         ("config.yaml", "terminal: {timeout: 0}\n", "correct terminal.timeout"),
@@ -61,3 +63,9 @@ async def test_the_home_is_private(home, use):
 
     assert home.stat().st_mode & 0o777 == 0o700
     assert {file.stat().st_mode & 0o777 for file in home.glob("angelia.db*")} == {0o600}
+
+
+async def test_a_slip_in_what_to_switch_off_gets_a_warning(configure, make_agent):
+    configure(agent={"disabled_toolsets": ["termnal"]}, plugins={"disabled": ["file"]})
+
+    assert [warning.split()[-1] for warning in make_agent().warnings] == ["terminal?", "files?"]

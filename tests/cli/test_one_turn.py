@@ -180,6 +180,8 @@ async def test_resume_leaves_alone_a_turn_that_is_running(cli, model):
         (["-z", ""], None, "empty"),
         ([], None, "no message"),
         (["-r", "nope", "-z", "x"], None, "sessions list"),
+        (["-r", os.fsdecode(b"\xe9"), "-z", "x"], None, "sessions list"),
+        (["-z", "x", "resume"], None, "takes no message"),
         (["resume", "nope"], None, "sessions list"),
         (["-t", "fiel", "-z", "x"], None, "Did you mean file"),
         (["--provider", "nope", "-z", "x"], None, "no provider"),
@@ -271,3 +273,38 @@ def test_start_up_imports_only_what_it_needs(cli, model):
         "click",
         "difflib",
     }
+
+
+def test_a_resumed_turn_keeps_the_limits_that_it_began_with(cli, model, workdir):
+    (workdir / "AGENTS.md").write_text("from the project")
+    model.script(http_error(400, "no"), call("terminal", command="touch ran"), say("I cannot."))
+    cli("-z", "Go.", "-t", "file", "-m", "other", "--safe-mode")
+
+    resumed = cli("resume", "--yolo")
+
+    assert "As when the turn began: --toolsets file" in resumed.stderr
+    assert model.requests[-1].extends(model.requests[0])
+    assert not (workdir / "ran").exists()
+
+
+def test_resume_approves_nothing_in_another_folder_unless_it_is_named(cli, model, workdir, tmp_path):
+    (workdir / "old").touch()
+    model.script(call("terminal", command="rm old"))
+    cli("-z", "Tidy up.")
+
+    assert "name its id" in cli("resume", "--yolo", cwd=tmp_path).stderr
+    assert (workdir / "old").exists()
+
+
+def test_json_is_utf_8_in_any_locale(cli, model):
+    model.script(say("é 日本"))
+
+    assert "é 日本" in cli("--json", "-q", "Hi", env={"PYTHONIOENCODING": "latin-1"}, encoding="utf-8").stdout
+
+
+def test_a_proxy_that_cannot_be_used_is_named(cli, configure, model):
+    configure(model={"base_url": model.url.replace("http:", "https:")})
+
+    ran = cli("-z", "Hi", env={"all_proxy": f"socks://127.0.0.1:{model.server_port}", "no_proxy": ""})
+
+    assert (ran.returncode, "ALL_PROXY" in ran.stderr) == (1, True)

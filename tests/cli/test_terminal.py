@@ -5,6 +5,7 @@ import fcntl
 import os
 import select
 import subprocess
+import sys
 import termios
 import threading
 
@@ -20,7 +21,7 @@ class Terminal:
         self.process = cli.start(
             *arguments,
             **{"stdin": theirs, "stdout": theirs, "stderr": theirs, **options},
-            env={"TERM": "dumb"},
+            env={"TERM": "xterm"},
             start_new_session=True,
             preexec_fn=lambda: fcntl.ioctl(2, termios.TIOCSCTTY),
         )
@@ -58,7 +59,8 @@ def test_the_prompt_loop_streams_survives_ctrl_c_and_serves_commands(terminal, m
     screen.type("/etc/hosts is what?\n")
     screen.expect("Streamed")
     gate.set()
-    screen.expect(" once.\r\n> ")
+    screen.expect(" once.\r\n")
+    screen.expect("> ")
     screen.type("Think hard\n")
     while len(model.requests) < 2:
         select.select([], [], [], 0.01)
@@ -82,6 +84,7 @@ def test_an_approval_is_asked_and_keys_typed_ahead_do_not_answer_it(terminal, mo
     screen.type("y\n")
 
     screen.expect("rm old")
+    screen.expect("Typed too early, and not sent: y")
     screen.expect("[y/N] ")
     screen.type(keys)
     screen.expect("Done.")
@@ -103,3 +106,18 @@ def test_a_question_is_asked_though_input_was_piped(terminal, model):
 
     assert screen.process.wait() == 0
     assert model.requests[-1].last == "The user answered: blue"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs GNU readline")
+def test_a_paste_is_one_message_and_term_at_the_prompt_exits_with_130(terminal, model):
+    model.script(say("Fixed."))
+    screen = terminal()
+
+    screen.expect("> ")
+    screen.type("\x1b[200~Fix this:\rdef f():\r    return 1\x1b[201~\r")
+    screen.expect("Fixed.")
+    screen.expect("> ")
+    screen.process.terminate()
+
+    assert screen.process.wait() == 130
+    assert model.requests[0].last.endswith("Fix this:\ndef f():\n    return 1")

@@ -38,6 +38,10 @@ TWO_READS = {
         *(part(A[:5], "read_file", id="a", index=0), part(A[5:])),
         *(part(B[:5], "read_file", id="b"), part(B[5:], index=1)),
     ],
+    "the index only later": [
+        *(part("", "read_file", id="a"), part(A, id="a", index=0)),
+        *(part("", "read_file", id="b"), part(B, id="b", index=1)),
+    ],
     "one index, two ids": [part(A, "read_file", id="a", index=0), part(B, "read_file", id="b", index=0)],
     "one index, no ids": [part(A, "read_file", index=0), part(B, "read_file", index=0)],
     "one index, one name": [part(A, "read_file", index=0), part(B, index=0)],
@@ -106,6 +110,7 @@ async def test_a_server_that_does_not_stream_works_too(chat, model):
         [delta(content=piece) for piece in ("<", "think", ">hmm</th", "ink>\n\nAnswer.")],
         [delta(content="<thinking>hmm</thinking>Answer.")],
         [delta(content="Answer.<thought>hmm")],
+        [delta(content="<think>hmm</think>"), delta(content="Answer.")],
         [delta(reasoning_content="hmm"), delta(content="Answer.")],
         [delta(content=[{"type": "thinking", "thinking": [{"text": "hmm"}]}, {"text": "Answer."}])],
     ],
@@ -126,10 +131,20 @@ async def test_reasoning_that_never_ends_is_no_answer(chat, model):
     assert (await chat.ask("Hi")).text == "Answer."
 
 
-async def test_a_tag_in_code_is_text(chat, model):
-    model.script(say("Models write `<think>` first."))
+@pytest.mark.parametrize(
+    "text",
+    ["Models write `<think>` first.", "It strips the <think> tag. See line 4.", "It never finds </think>."],
+)
+async def test_a_tag_that_is_spoken_of_is_text(chat, model, text):
+    model.script(say(*text))
 
-    assert (await chat.ask("Hi")).text == "Models write `<think>` first."
+    assert (await chat.ask("Hi")).text == text
+
+
+async def test_reasoning_in_the_middle_of_a_sentence_is_taken_out(chat, model):
+    model.script(say(*"It is <think>hmm</think>four."))
+
+    assert (await chat.ask("Hi")).text == "It is four."
 
 
 CALL = '{"name": "read_file", "arguments": {"path": "a.txt"}}'

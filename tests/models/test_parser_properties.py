@@ -26,7 +26,7 @@ objects = st.dictionaries(st.text(max_size=5), anything, min_size=1, max_size=3)
 cuts = st.lists(st.integers(0, 200), max_size=8)
 markup = st.lists(
     st.sampled_from(
-        ["<think>", "</think>", "<", "thought>", "`", "a", " ", "\n", "<tool_call>", "{", "}", '"']
+        ["<think>", "</think>", "<", "thought>", "`", "a", "a ", " ", "\n", "<tool_call>", "{", "}", '"']
     )
 ).map("".join)
 

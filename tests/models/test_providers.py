@@ -33,6 +33,7 @@ def test_a_providers_key_goes_to_no_other_address(provider):
         ({**OWN, "base_url": "localhost:8080"}, "http://localhost:8080/v1"),
         ({**OWN, "default": ""}, "model.default"),
         ({**OWN, "api_key": "${MISSING}"}, "not set"),
+        ({**OWN, "default": "${MISSING}"}, "not set"),
         ({**OWN, "api_key": "a\nb"}, "Paste it again"),
     ],
 )

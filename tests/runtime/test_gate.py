@@ -3,7 +3,19 @@ import asyncio
 import pytest
 
 from angelia import Door
-from angelia.sdk import AfterTool, Asked, BeforeTool, Notice, Verdict, tool
+from angelia.sdk import (
+    AfterTool,
+    Asked,
+    BeforeTool,
+    Notice,
+    Output,
+    Read,
+    TextDelta,
+    Verdict,
+    WorkspacePath,
+    Write,
+    tool,
+)
 from tests.model_server import API_KEY, call, calls, say
 from tests.support import Events, until
 
@@ -90,7 +102,7 @@ async def test_a_new_message_drops_an_unanswered_approval(chat, model, precious)
 
 
 @pytest.mark.parametrize(
-    "verdict", [Verdict("deny", "not today"), RuntimeError("not today"), "not a verdict"]
+    "verdict", [Verdict("deny", "not today"), RuntimeError("not today"), "not a verdict", Verdict("block")]
 )
 async def test_a_guard_denies_even_under_yolo_and_fails_closed(make_agent, model, workdir, precious, verdict):
     async def guard(_, moment):
@@ -171,18 +183,67 @@ async def test_a_huge_result_is_capped_and_the_rest_can_be_read_unasked(make_age
     assert "line 25000" in rest
 
 
-async def test_a_tool_that_crashes_fails_its_call_and_not_the_turn(make_agent, model, workdir):
-    @tool(effects=[])
-    async def buggy() -> str:
-        return str(1 / 0)
+async def _leak_a_cancellation():
+    raise asyncio.CancelledError
 
+
+@pytest.mark.parametrize(
+    ("function", "effects", "cause"),
+    [
+        (lambda: 1 / 0, [], "ZeroDivisionError"),
+        (_leak_a_cancellation, [], "CancelledError"),
+        (lambda: Output("rows", details=[1]), [], "details"),
+        (lambda: "ran", lambda _: Read("a"), "TypeError"),
+    ],
+)
+async def test_a_faulty_tool_fails_its_call_and_not_the_turn(
+    make_agent, model, workdir, function, effects, cause
+):
     model.script(call("buggy"), say("It broke."))
-    events = Events()
-
-    ending = (
-        await make_agent(lambda plugin: plugin.tools(buggy)).start(folder=workdir).ask("Go.", watch=events)
+    agent, events = (
+        make_agent(lambda plugin: plugin.tools(tool(name="buggy", effects=effects)(function))),
+        Events(),
     )
 
+    ending = await agent.start(folder=workdir).ask("Go.", watch=events)
+
     assert ending.outcome == "done"
-    assert "ZeroDivisionError" in model.requests[-1].last
+    assert cause in model.requests[-1].last
     assert "buggy" in events.of(Notice)[0].text
+
+
+@pytest.mark.parametrize("kind", [list[WorkspacePath], list[str]])
+async def test_a_declared_path_is_judged_by_where_it_leads(make_agent, model, workdir, kind):
+    @tool(effects=lambda call: [Write(path) for path in call.paths])
+    def touch(paths: kind) -> None: ...
+
+    model.script(call("touch", paths=[f"{workdir}/../outside"]))
+
+    asked = await make_agent(lambda plugin: plugin.tools(touch)).start(folder=workdir).ask("Go.")
+
+    assert f"{workdir.parent}/outside is outside" in asked.text
+
+
+async def test_a_request_outlasts_its_guard_and_a_no_holds_under_yolo(make_agent, model, workdir):
+    async def guard(*_):
+        return Verdict("ask", "it deploys")
+
+    model.script(call("terminal", command="touch deployed"), say("Not done."))
+    chat = make_agent(lambda plugin: plugin.hook(BeforeTool, guard)).start(folder=workdir)
+    asked = await chat.ask("Go.")
+
+    assert (await (await make_agent().open(chat.info.id)).resume()).id == asked.id
+    await chat.answer(asked.id, "no")
+    await (await make_agent().open(chat.info.id, door=Door(yolo=True))).resume()
+
+    assert not (workdir / "deployed").exists()
+
+
+async def test_a_secret_in_a_reply_is_masked_though_it_comes_in_pieces(chat, model):
+    model.script(say(*f"It is {API_KEY}, as"))
+    events = Events()
+
+    await chat.ask("Go.", watch=events)
+
+    assert "".join(event.text for event in events.of(TextDelta)) == "It is [masked model.api_key], as"
+    assert API_KEY not in repr(events)

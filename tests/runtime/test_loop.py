@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from angelia import AngeliaError, Door
-from angelia.sdk import Read, ToolResult, TurnEnded, Write, tool
+from angelia.sdk import Asked, Read, ToolResult, TurnEnded, TurnStarting, Write, tool
 from tests.model_server import call, calls, held, http_error, say
 from tests.support import Events, has_text, is_alive, until
 
@@ -246,6 +246,7 @@ async def test_cancelling_during_any_commit_leaves_a_conversation_that_goes_on(
     assert turn.cancelled()
     assert await store.held("") == await agent.unfinished() == []
     assert (await chat.ask("Go on.")).text == "Done."
+    assert commits > 1 or len(model.requests[-1].user_texts) == 1  # it was withdrawn in time
     lines = (has_text(workdir / "log") or "").split()
     assert len(lines) == len(set(lines))
 
@@ -300,3 +301,78 @@ async def test_a_bad_message_is_refused_and_nothing_is_stored(chat, agent, text,
         await chat.ask(text)
 
     assert await agent.conversations() == []
+
+
+async def test_cancelling_withdraws_the_callers_own_message_and_no_other(make_agent, model, workdir):
+    entered = []
+
+    async def slow_once(*_):
+        entered.append(True)
+        await asyncio.sleep(60 if len(entered) == 1 else 0)
+
+    chat = make_agent(lambda plugin: plugin.hook(TurnStarting, slow_once)).start(folder=workdir)
+    await chat.send("acknowledged")
+    turn = asyncio.create_task(chat.ask("withdrawn"))
+    await until(lambda: entered)
+
+    turn.cancel()
+    await asyncio.wait([turn])
+
+    model.script(say("Done."))
+    await chat.resume()
+    assert [text.split()[-1] for text in model.requests[-1].user_texts] == ["acknowledged"]
+
+
+async def test_a_command_that_failed_is_reported_by_its_end_and_a_look_makes_no_call_good(chat, model):
+    model.script(call("terminal", command="seq 300; echo boom; exit 1"), call("write_file", colour="red"))
+    model.script(call("read_file", path="."), say("All good."))
+
+    command, write = (await chat.ask("Go.")).remarks
+
+    assert command.endswith("300 boom [Exit code 1]")
+    assert "write_file" in write
+
+
+async def test_a_stopped_turn_waits_for_a_tool_in_a_thread(make_agent, model, workdir):
+    entered, release = threading.Event(), threading.Event()
+
+    @tool(effects=[])
+    def slow() -> None:
+        entered.set()
+        release.wait(30)
+
+    model.script(call("slow"))
+    turn = asyncio.create_task(make_agent(lambda plugin: plugin.tools(slow)).start(folder=workdir).ask("Go."))
+    await until(entered.is_set)
+
+    turn.cancel()
+    done, _ = await asyncio.wait([turn], timeout=0.2)
+    release.set()
+    await asyncio.wait([turn])
+
+    assert (done, turn.cancelled()) == (set(), True)
+
+
+async def test_erasing_ends_a_turn_that_runs_or_waits_and_leaves_no_output(make_agent, model, workdir, home):
+    entered, erased = asyncio.Event(), asyncio.Event()
+
+    @tool(effects=[])
+    async def big() -> str:
+        entered.set()
+        await erased.wait()
+        return "private " * 20_000
+
+    agent, events = make_agent(lambda plugin: plugin.tools(big)), Events()
+    running, waiting = (agent.start(folder=workdir, door=Door(attended=True)) for _ in range(2))
+    model.script(call("big"), call("terminal", command="rm a"))
+    turns = [asyncio.create_task(running.ask("One"))]
+    await entered.wait()
+    turns.append(asyncio.create_task(waiting.ask("Two", watch=events)))
+    await until(lambda: events.of(Asked))
+
+    for chat in (running, waiting):
+        await make_agent().erase(chat.info.id)
+    erased.set()
+
+    assert all("erased" in str(error) for error in await asyncio.gather(*turns, return_exceptions=True))
+    assert not list(home.glob("scratch/*"))

@@ -135,3 +135,17 @@ async def test_a_persona_saved_on_windows_reads_the_same(first_request, home, en
     (home / "SOUL.md").write_bytes("Sei höflich.\r\nImmer.\r\n".encode(encoding))
 
     assert (await first_request()).system.startswith("Sei höflich.\nImmer.\n\n")
+
+
+async def test_an_update_that_rode_on_a_message_does_not_outrank_a_later_prompt(
+    chat, make_agent, model, home
+):
+    model.fallback, model.new_prefixes = say("Fine."), 1
+    await chat.ask("One")
+    (home / "SOUL.md").write_text("Speak French.")
+    await chat.ask("Two")
+    (home / "SOUL.md").write_text("Speak Greek.")
+
+    await (await make_agent(config={"model": "other"}).open(chat.info.id)).ask("Three")
+
+    assert "Speak Greek." in model.requests[-1].last

@@ -51,8 +51,8 @@ async def test_if_it_insists_the_person_is_told(chat, model):
 @pytest.mark.parametrize(
     ("asked", "first"), [("What is in it?", "I can't access files."), ("And a.txt?", "Five.")]
 )
-async def test_it_is_reminded_once_that_it_has_tools(chat, model, asked, first):
-    model.script(say(first), say("I cannot open it."))
+async def test_it_is_reminded_twice_that_it_has_tools(chat, model, asked, first):
+    model.script(say(first), say("I'll look."), say("I cannot open it."))
 
     assert (await chat.ask(asked)).text == "I cannot open it."
 
@@ -61,3 +61,12 @@ async def test_a_plain_answer_stands(chat, model):
     model.script(call("read_file", **READ), say("The value is set to old."))
 
     assert (await chat.ask("What is in a.txt?")).remarks == []
+
+
+async def test_it_is_not_pressed_to_act_after_a_refusal_or_a_question(chat, model):
+    model.script(call("terminal", command="rm a.txt"), say("I'll find another way."))
+    await chat.answer((await chat.ask("Delete it.")).id, "no")
+    assert (await chat.resume()).text == "I'll find another way."
+
+    model.script(call("read_file", **READ), say("It is now old."))
+    assert (await chat.ask("What is in a.txt?")).text == "It is now old."

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 from typing import Annotated, Literal
 
 import pytest
@@ -144,3 +145,16 @@ async def test_a_tools_own_calls_pass_the_gate_and_are_not_repeated(make_agent, 
     assert model.requests[-1].results == ["denied"]
     assert events.of(ToolResult)[-1].untrusted
     assert (workdir / "log").read_text() == "once\n"
+
+
+async def test_a_type_with_no_schema_is_refused_when_the_plugin_loads(make_agent):
+    @tool
+    def size(path: Path) -> None: ...
+
+    with pytest.raises(AngeliaError, match="WorkspacePath"):
+        make_agent(lambda plugin: plugin.tools(size))
+
+
+async def test_habits_are_tolerated_but_a_unit_is_not_dropped(use):
+    assert (await use("terminal", command=["echo", "a  b"], description="Greets")).text == "a  b"
+    assert (await use("terminal", command="true", timeout_ms=30_000)).status == "invalid"

@@ -1,18 +1,16 @@
 """The Python API, which every door is built on."""
 
-import asyncio
 import os
-import shutil
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, tzinfo
 from pathlib import Path
 from typing import Self
 
 from angelia.app import config as configuration
+from angelia.app import finding
 from angelia.app import plugins as loading
 from angelia.app.home import DATABASE, cache_folder, open_home, open_store, working_folder, workspace_of
-from angelia.core.commands import Say
-from angelia.core.errors import ConfigError, StorageError
+from angelia.core.errors import ConfigError
 from angelia.core.owners import ConversationInfo, Owner, State
 from angelia.core.settings import Config, Settings, read_section
 from angelia.core.text import conversation_id
@@ -22,7 +20,6 @@ from angelia.models.base import Model
 from angelia.models.client import ASSUMED_WINDOW, Consent, EmbeddedModel, ServedModel
 from angelia.runtime import deferred, upkeep
 from angelia.runtime.conversation import Conversation
-from angelia.runtime.driver import message_claim
 from angelia.runtime.feed import Feed
 from angelia.runtime.parts import Door, Runtime, Scene
 from angelia.runtime.registry import Registry
@@ -67,8 +64,12 @@ class Agent:
             self.warnings += loading.load_enabled(registry, config, settings.plugins, self.home)
             loading.load_given(registry, config, plugins or {})
             self.warnings += configuration.unknown_keys(config, registry.settings)
+            self.warnings += loading.unknown_names(registry, settings, self.home)
 
-        store, model = open_store(self.home), _model(settings, variables, consent)
+        try:
+            store, model = open_store(self.home), _model(settings, variables, consent)
+        except ConfigError as error:  # a misspelt key may be the cause
+            raise ConfigError("\n".join([*self.warnings, str(error)])) from None
         self._runtime = Runtime(
             home=self.home,
             settings=settings,
@@ -104,7 +105,7 @@ class Agent:
 
     async def open(self, conversation: str, *, door: Door = _DOOR) -> Conversation:
         """A stored conversation, by its id or a start of it that fits no other."""
-        return Conversation(self._scene(await self._find(conversation), door))
+        return Conversation(self._scene(await finding.by_id(self._runtime.store, conversation), door))
 
     async def conversations(
         self,
@@ -126,32 +127,14 @@ class Agent:
         self, *, owner: Owner | None = None, folder: str | os.PathLike[str] | None = None
     ) -> list[ConversationInfo]:
         """Those with an open turn or a queued message that no live process sees to, the latest first."""
-        store = self._runtime.store
-        found = await self.conversations(
-            owner=owner, folder=folder, states=("running", "waiting"), limit=1000
-        )
-        for conversation in await store.backlog():
-            info, waiting = await store.conversation(conversation), await store.inbox(conversation)
-            if info and not info.parent and any(isinstance(queued.command, Say) for queued in waiting):
-                theirs = owner is None or info.owner.person == owner.person
-                if theirs and (folder is None or info.folder == os.path.realpath(folder)):
-                    found.append(info)
-        abandoned = {info.id: info for info in found if not await store.held(message_claim(info.id))}
-        return sorted(abandoned.values(), key=lambda info: -info.updated)
+        place = None if folder is None else os.path.realpath(folder)
+        return await finding.unfinished(self._runtime.store, owner.person if owner else None, place)
 
     async def erase(self, conversation: str) -> None:
         """Delete a conversation, its children and all that is derived from them, past recovery."""
         store = self._runtime.store
-        for erased in await store.erase_conversation((await self._find(conversation)).id):
-            scratch = self._runtime.scratch(erased)
-            try:
-                await asyncio.to_thread(shutil.rmtree, scratch)
-            except FileNotFoundError:
-                pass
-            except OSError as error:
-                raise StorageError(
-                    f"{scratch} could not be deleted ({error.strerror}). Delete it by hand."
-                ) from None
+        for erased in await store.erase_conversation((await finding.by_id(store, conversation)).id):
+            await self._runtime.erase_scratch(erased)
         await store.scrub()
 
     async def serve(self) -> None:
@@ -170,18 +153,6 @@ class Agent:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
-
-    async def _find(self, conversation: str) -> ConversationInfo:
-        store = self._runtime.store
-        if info := await store.conversation(conversation):
-            return info
-        found = await store.conversations(id_prefix=conversation, limit=2) if conversation else []
-        if len(found) != 1:
-            problem = "More than one conversation has" if found else "No conversation has"
-            raise ConfigError(
-                f"{problem} an id that starts with {conversation!r}. See `angelia sessions list`."
-            )
-        return found[0]
 
     def _scene(self, info: ConversationInfo, door: Door) -> Scene:
         settings, registry = self._runtime.settings, self._runtime.registry

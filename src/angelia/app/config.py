@@ -108,6 +108,7 @@ def _parse(text: str, path: Path) -> Any:
         # The error's own text quotes the line, which may hold a key.
         problem = str(getattr(error, "problem", None) or type(error).__name__).partition(" with value")[0]
         advice = "Indent with spaces, and quote values that hold a colon, a brace or a $."
+        advice = "Give each key once." if "duplicate" in problem else advice
         raise ConfigError(f"{path}{place} is not valid YAML: {problem}. {advice}") from None
     return {} if loaded is None else loaded
 

@@ -14,8 +14,12 @@ DATABASE = "angelia.db"
 
 def open_home(path: str | os.PathLike[str] | None, variables: Mapping[str, str]) -> Path:
     """The home, made if need be, and closed to other users."""
-    home = Path(path or variables.get("ANGELIA_HOME") or "~/.angelia").expanduser().resolve()
-    if home.exists() and not home.is_dir():
+    named = path or variables.get("ANGELIA_HOME") or "~/.angelia"
+    try:
+        home = Path(named).expanduser().resolve()
+    except RuntimeError as error:
+        raise ConfigError(f"{named} leads nowhere ({error}). Set ANGELIA_HOME to a folder.") from None
+    if os.path.exists(home) and not os.path.isdir(home):
         raise ConfigError(f"{home} is not a folder. Move it away, or set ANGELIA_HOME to a folder.")
     try:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)

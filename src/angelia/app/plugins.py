@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from angelia.core.errors import ConfigError
-from angelia.core.settings import Config, PluginSettings
-from angelia.core.text import digest
+from angelia.core.settings import Config, PluginSettings, Settings
+from angelia.core.text import digest, suggestion
 from angelia.runtime.parts import describe_fault
 from angelia.runtime.registry import Registry
 from angelia.sdk.plugin import Contributions, Plugin
@@ -42,10 +42,35 @@ def load_enabled(registry: Registry, config: Config, settings: PluginSettings, h
                 yield describe_fault(f"Loading the plugin {name}", error)
 
 
+def unknown_names(registry: Registry, settings: Settings, home: Path) -> Iterator[str]:
+    """A slip in a list of things to switch off would leave them on."""
+    own = [path.stem for path in (home / "plugins").glob("*")] if settings.plugins.disabled else []
+    lists = {
+        "agent.disabled_toolsets": (settings.agent.disabled_toolsets, list(registry.toolsets)),
+        "plugins.disabled": (settings.plugins.disabled, [*BUNDLED, *own]),
+    }
+    for key, (names, known) in lists.items():
+        for name in names:
+            if name not in known:
+                yield f"config.yaml: {key} names {name}, which does not exist.{suggestion(name, known)}"
+
+
 def _register(registry: Registry, config: Config, name: str, register: Register) -> None:
     contributions = Contributions(name)
     register(Plugin(contributions, config))
+    if name not in BUNDLED:
+        _check_schemas(contributions)
     registry.add(contributions)
+
+
+def _check_schemas(contributions: Contributions) -> None:
+    """Now, rather than in the middle of a turn."""
+    for tool in (each for toolset in contributions.toolsets.values() for each in toolset.tools):
+        try:
+            tool.spec()
+        except (TypeError, NameError) as error:
+            advice = "Use types that JSON can hold, and WorkspacePath for a path."
+            raise ConfigError(f"The tool {tool.name} has no schema ({error}). {advice}") from None
 
 
 def _import(folder: Path, name: str) -> Register:

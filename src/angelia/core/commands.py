@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from angelia.core.messages import Json
+
 
 class _Command(Struct, frozen=True, omit_defaults=True, tag_field="type"):
     pass
@@ -15,6 +17,7 @@ class Say(_Command, frozen=True, tag="say"):
     untrusted: bool = False
     author: str = ""
     reply_to: str = ""
+    launch: Json = {}
 
 
 class Stop(_Command, frozen=True, tag="stop"):

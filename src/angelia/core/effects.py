@@ -33,6 +33,8 @@ class Use(Struct, frozen=True):
 
 Effect = Read | Write | Run | Use
 
+DECISIONS = ("allow", "ask", "deny")
+
 
 class Verdict(Struct, frozen=True):
     decision: Literal["allow", "ask", "deny"]
@@ -40,8 +42,7 @@ class Verdict(Struct, frozen=True):
 
 
 def strictest(verdicts: Sequence[Verdict]) -> Verdict:
-    order = ("allow", "ask", "deny")
-    return max(verdicts, key=lambda verdict: order.index(verdict.decision), default=Verdict("allow"))
+    return max(verdicts, key=lambda verdict: DECISIONS.index(verdict.decision), default=Verdict("allow"))
 
 
 def is_within(path: str, folder: str) -> bool:

@@ -45,6 +45,7 @@ class UserMessage(Entry, frozen=True, tag="user"):
     author: str = ""
     reply_to: str = ""  # the chat whose outbox gets the answer
     sections: dict[str, str] = {}  # the prompt sections that `context` brings up to date
+    launch: Json = {}  # the door's own options, such as flags
 
 
 class Note(Entry, frozen=True, tag="note"):
@@ -52,6 +53,7 @@ class Note(Entry, frozen=True, tag="note"):
 
     reason: str
     text: str
+    wants_call: bool = False  # the next reply is to be a tool call
 
 
 class Reply(Entry, frozen=True, tag="reply"):
@@ -97,6 +99,7 @@ class Asked(Entry, frozen=True, tag="asked"):
     person: str  # who may answer
     detail: str = ""
     choices: list[str] = []
+    call_id: str = ""  # of the call that waits for this approval to run
 
 
 class Answered(Entry, frozen=True, tag="answered"):

@@ -59,9 +59,11 @@ def read_section(value: Any, kind: type[T], name: str = "") -> T:
     except msgspec.ValidationError as error:
         problem, _, place = str(error).partition(" - at `$")
         key = (name + place.rstrip("`")).lstrip(".")
-        raise ConfigError(
-            f"config.yaml: correct {key or 'the file'}. {problem.replace(' | null', '')}."
-        ) from None
+        problem = problem.replace(" | null", "")
+        advice = (
+            " Put it in quotes." if problem.startswith("Expected `str`") and "`array`" not in problem else ""
+        )
+        raise ConfigError(f"config.yaml: correct {key or 'the file'}. {problem}.{advice}") from None
 
 
 def _without_nulls(value: Any) -> Any:

@@ -33,6 +33,12 @@ def one_line(text: str, limit: int = 100) -> str:
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 
+def gist(text: str) -> str:
+    """One line of a failure. A tool states the cause first, and a program last."""
+    line = " ".join((text if len(text) < 4000 else f"{text[:2000]} {text[-2000:]}").split())
+    return line if len(line) <= 200 else f"{line[:90]} … {line[-107:]}"
+
+
 def digest(text: str | bytes) -> str:
     return hashlib.sha256(text.encode() if isinstance(text, str) else text).hexdigest()[:16]
 

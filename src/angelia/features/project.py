@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import AsyncIterator
 
-from angelia.sdk import Context, Plugin, decode_text, head_and_tail
+from angelia.sdk import Context, Plugin, ToolError, decode_text, head_and_tail
 
 KINDS = (
     (".angelia.md", "ANGELIA.md"),
@@ -54,7 +54,12 @@ async def _read(ctx: Context, path: str) -> str:
     root = ctx.conversation.workspace or ctx.conversation.folder
     if not (await ctx.env.resolve(path, root)).startswith(root.rstrip("/") + "/"):
         return ""
-    data = await ctx.env.read(path, 0, MAX_BYTES)
+    try:
+        data = await ctx.env.read(path, 0, MAX_BYTES)
+    except OSError as error:
+        raise ToolError(
+            f"{path} cannot be read ({error.strerror}), so it is left out. Make it readable."
+        ) from None
     if info.size > MAX_BYTES:
         data += await ctx.env.read(path, max(MAX_BYTES, info.size - MAX_BYTES), MAX_BYTES)
     return decode_text(data).strip()

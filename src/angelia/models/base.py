@@ -37,6 +37,7 @@ class Transcript:
         self.tools = tools or []
         self.examples: list[Message] = []
         self.messages: list[Message] = []
+        self.wants_call = False
         self.encoded: dict[str, list[bytes]] = {}  # each codec's own, by its name
 
 

@@ -88,8 +88,8 @@ class ChatStream:
             for call in self._calls
             if call.arguments or (call.name and not self._is_echo(call))
         ]
-        if self._finish == "content_filter" and not text:
-            raise ModelError("rejected", "The provider's content filter withheld the reply")
+        if self._finish == "content_filter":
+            raise ModelError("rejected", "The provider's content filter withheld or cut the reply")
         return Completion(text, reasoning, calls, self._finish in ("length", "max_tokens"), self._usage)
 
     def _is_echo(self, call: RawCall) -> bool:
@@ -102,6 +102,7 @@ class ChatStream:
         if (
             chunk.get("error")
             or chunk.get("error_message")
+            or (chunk.get("object") == "error")
             or chunk.get("type") in ("error", "response.failed")
         ):
             raise classify(None, chunk)
@@ -166,7 +167,8 @@ class ChatStream:
         if index in self._by_index:
             return self._by_index[index]
         unindexed = all(call is not last for call in self._by_index.values())
-        return last if unindexed and not piece.name and not piece.id else None
+        same = last and (piece.id == last.id if piece.id else not piece.name)
+        return last if unindexed and same else None
 
 
 def _starts_another(call: RawCall, piece: RawCall) -> bool:

@@ -3,6 +3,8 @@
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from angelia.core.errors import ConfigError
 from angelia.core.events import Notice, Progress
 from angelia.core.settings import ModelSettings, Settings
@@ -140,6 +142,13 @@ class EmbeddedModel(_ChatModel):
             stall_timeout=stall,
             nearby=True,
         )
+
+    async def complete(self, endpoint: Endpoint, transcript: Transcript, emit: Emit) -> Completion:
+        # Our template then begins the call. Under `tool_choice: required`, a model may ramble instead.
+        if transcript.wants_call:
+            options = {**endpoint.tool_options, "chat_template_kwargs": {"open_call": True}}
+            endpoint = replace(endpoint, tool_options=options)
+        return await super().complete(endpoint, transcript, emit)
 
     async def _obtain_weights(self, report: Callable[[str, int, int], None]) -> Path:
         from angelia.models import local

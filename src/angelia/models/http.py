@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from angelia.core.errors import ConfigError
 from angelia.core.text import one_line
 from angelia.core.version import VERSION
 from angelia.models.base import Endpoint
@@ -83,12 +84,19 @@ class Http:
 
         parts = urlsplit(url)
         if parts.netloc not in self._clients:
-            self._clients[parts.netloc] = httpx2.AsyncClient(
-                verify=parts.scheme == "https",  # loading certificates takes time, and plain HTTP needs none
-                trust_env=parts.scheme == "https" or parts.hostname not in ("localhost", "127.0.0.1", "::1"),
-                timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
-                limits=httpx2.Limits(max_connections=None, keepalive_expiry=60),
-            )
+            secure = parts.scheme == "https"
+            try:
+                self._clients[parts.netloc] = httpx2.AsyncClient(
+                    verify=secure,  # loading certificates takes time, and plain HTTP needs none
+                    trust_env=secure or parts.hostname not in ("localhost", "127.0.0.1", "::1"),
+                    timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
+                    limits=httpx2.Limits(max_connections=None, keepalive_expiry=60),
+                )
+            except (ImportError, OSError, ValueError, httpx2.InvalidURL) as error:
+                raise ConfigError(
+                    f"No connection can be set up ({type(error).__name__}). Check HTTPS_PROXY, ALL_PROXY and"
+                    " SSL_CERT_FILE. A SOCKS proxy needs socks5:// and `pip install socksio`."
+                ) from None
         return self._clients[parts.netloc]
 
 
@@ -98,9 +106,13 @@ async def events(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
     Servers mislabel streams and leave out the blank line between events, so each `data:` line
     that holds a whole JSON object is an event, where a strict reader would refuse them.
     """
-    data, other, streamed = b"", [], False
+    data, other, streamed, failed = b"", [], False, False
     async for line in _lines(chunks):
-        if line.startswith(b"data:"):
+        if line.startswith(b"error:") or (failed and line.startswith(b"data:")):
+            raise classify(None, _json_or_text(line.partition(b":")[2].strip()))
+        if line.startswith(b"event:"):
+            failed = line[6:].strip() in (b"error", b"response.failed")
+        elif line.startswith(b"data:"):
             streamed = True
             data += line[5:].strip()
             if data == b"[DONE]" or _is_json(data):
@@ -109,7 +121,7 @@ async def events(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         elif data and not line.strip():
             yield data
             data = b""
-        elif not streamed and not line.startswith((b":", b"event:")):
+        elif not streamed and not line.startswith(b":"):
             other.append(line)
     if not streamed and (whole := b"".join(other).strip()):
         yield whole
@@ -154,6 +166,10 @@ async def _error_body(response: "httpx2.Response") -> Any:
         body += chunk
         if len(body) > MAX_ERROR_BYTES:
             break
+    return _json_or_text(body)
+
+
+def _json_or_text(body: bytes) -> Any:
     try:
         return _decode(body)
     except ModelError:

@@ -61,6 +61,8 @@ def choose(settings: ModelSettings, variables: Mapping[str, str]) -> Choice | No
     if not api_key.isascii() or not api_key.isprintable():
         raise ConfigError("The API key holds a line break or a character that no key has. Paste it again.")
     model = settings.default or (provider.default_model if base_url == provider.base_url else "")
+    if "${" in model:
+        raise ConfigError(f"model.default is {model}, but that variable is not set. Set it in .env.")
     if not model:
         raise ConfigError("No model is named. Set model.default in config.yaml, or pass --model.")
     return Choice(provider, model, base_url, api_key)

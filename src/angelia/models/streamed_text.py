@@ -33,8 +33,16 @@ class StreamedText:
         rest = self._undecided + piece
         while mark := _MARK.search(rest):
             self._route(rest[: mark.start()])
-            self._pass(mark[0])
             rest = rest[mark.end() :]
+            if not self._mid_sentence or mark[0].lower() in _CALL_TAGS:
+                self._pass(mark[0])
+            elif not rest:  # what follows will tell
+                self._undecided = mark[0]
+                return
+            elif rest[0] in " ,.":  # the sentence is about the tag
+                self._route(mark[0])
+            else:
+                self._pass(mark[0])
         cut = _undecided_from(rest)
         self._undecided = rest[cut:]
         self._route(rest[:cut])
@@ -63,6 +71,10 @@ class StreamedText:
         elif not self._reasoning:
             self._reasoning, self._text = self._text, []
             self._showing = False
+
+    @property
+    def _mid_sentence(self) -> bool:
+        return not self._thinking and re.search(r"\w \Z", "".join(self._text[-2:])[-2:]) is not None
 
     @property
     def _quoting(self) -> bool:

@@ -55,8 +55,8 @@ async def take_answers(turn: Turn) -> None:
     """Journal the inbox's answers. The first from the right person counts, and the rest are dropped."""
     for queued in await turn.runtime.store.inbox(turn.scene.info.id):
         if isinstance(answer := queued.command, Answer):
-            asked = turn.state.asked.get(answer.id)
+            asked, taken = turn.state.asked.get(answer.id), Consume(turn.scene.info.id, queued.key)
             if asked and asked.person == answer.person and answer.id not in turn.state.answers:
-                await turn.commit(Answered(answer.id, answer.answer, answer.person), Consume(queued.key))
+                await turn.commit(Answered(answer.id, answer.answer, answer.person), taken)
             else:
-                await turn.commit(Consume(queued.key))
+                await turn.commit(taken)

@@ -15,11 +15,11 @@ from angelia.store.changes import Create
 
 MAX_DEPTH = 3
 
-Approve = Callable[[str, str, object], Awaitable[str | None]]
+Put = Callable[[Asked], Awaitable[str | None]]
 
 
 async def run_child(
-    turn: Turn, step: str, task: str, toolsets: Sequence[str] | None, fork: bool, approve: Approve
+    turn: Turn, step: str, task: str, toolsets: Sequence[str] | None, fork: bool, put: Put
 ) -> TurnEnded:
     """The child's id follows from the step, so after a crash it is resumed and not begun again."""
     parent, registry = turn.scene, turn.runtime.registry
@@ -42,7 +42,7 @@ async def run_child(
         Scene(turn.runtime, info, door, deferred.with_search(tools, registry.toolsets), parent.depth + 1)
     )
     while isinstance(outcome := await child.ask(task, key=info.id), Asked):
-        await child.answer(outcome.id, await approve(outcome.text, outcome.detail, outcome.id) or "no")
+        await child.answer(outcome.id, await put(replace(outcome, call_id="")) or "no")
     return outcome
 
 

@@ -15,7 +15,7 @@ from angelia.runtime.context import PluginContext
 from angelia.runtime.feed import POLL_SECONDS, Subscription
 from angelia.runtime.parts import Scene
 from angelia.sdk.storage import pending_writes
-from angelia.store.changes import Create, Enqueue
+from angelia.store.changes import Consume, Create, Enqueue
 
 MAX_MESSAGE = 4_000_000  # characters: about the largest window there is
 
@@ -43,12 +43,16 @@ class Conversation:
         Returns `Asked` if the turn needs an approval and the door is unattended. Cancelling this
         stops the turn. Asking again with the same `key` gives the same turn, not a second one.
         """
-        say, key = Say(_checked(text), reply_to=reply_to), key or random_id()
+        say, key = Say(_checked(text), reply_to=reply_to, launch=self._scene.door.launch), key or random_id()
         async with self._relayed(watch):
             await self._scene.runtime.endpoint(self._scene.emit)
             async with self._claimed(key):
-                await self._submit(say, key)
-                outcome = await driver.drive(self._scene, key)
+                try:
+                    await self._submit(say, key)
+                    outcome = await driver.drive(self._scene, key)
+                except asyncio.CancelledError:
+                    await self._store.commit(Consume(self.info.id, key))  # if it is still waiting
+                    raise
             await self._drain(outcome)
         return outcome
 

@@ -18,7 +18,7 @@ from angelia.runtime.loop import run_steps
 from angelia.runtime.parts import Scene
 from angelia.runtime.turn import Turn
 from angelia.store.base import writer_lease
-from angelia.store.changes import Consume, Lease, Update
+from angelia.store.changes import Lease, Update
 from angelia.store.leases import claim
 
 MAX_CRASHES = 5
@@ -59,6 +59,10 @@ async def drive(scene: Scene, key: str, *, reopen: TurnEnded | None = None) -> T
                 await asyncio.sleep(POLL_SECONDS)
     except asyncio.CancelledError:
         await _give_up(scene, key)
+        raise
+    except LeaseLostError:
+        if await _is_erased(scene):  # a tool may have saved its output since
+            await scene.runtime.erase_scratch(scene.info.id)
         raise
 
 
@@ -132,15 +136,22 @@ async def _run(turn: Turn) -> TurnEnded | Asked:
 async def _until_answered(scene: Scene) -> None:
     """Or until told to stop."""
     while all(isinstance(queued.command, Say) for queued in await scene.runtime.store.inbox(scene.info.id)):
+        if await _is_erased(scene):
+            raise LeaseLostError("The conversation was erased while it waited for an answer.")
         await wait_briefly(scene.inbox_changed)
 
 
+async def _is_erased(scene: Scene) -> bool:
+    return await scene.runtime.store.conversation(scene.info.id) is None
+
+
 async def _give_up(scene: Scene, key: str) -> None:
-    """The caller was cancelled: withdraw its message, or close its turn."""
+    """The caller was cancelled: close its turn, if that has begun."""
     store = scene.runtime.store
-    await store.commit(Consume(key))
     await scene.catch_up()
     while (state := scene.history.turn) and state.opening.key == key and not state.ending:
+        if await _is_erased(scene):
+            return
         async with claim(store, writer_lease(scene.info.id)) as lease:
             await scene.catch_up()
             if lease and not state.ending:

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from angelia.core.entries import Entry, Failure, TurnEnded
-from angelia.core.text import one_line
+from angelia.core.text import gist, one_line
 from angelia.runtime import deferred, nudges
 from angelia.runtime.dispatch import unfinished_results
 from angelia.runtime.turn import Turn
@@ -59,19 +59,21 @@ async def close(turn: Turn, ending: TurnEnded, *also: Change) -> TurnEnded:
 def _failures(turn: Turn) -> list[Failure]:
     """Taken from the record, since a model may well report success regardless."""
     failed: dict[tuple[str, str], Failure] = {}
-    malformed: Failure | None = None  # any call that works later makes that good
+    malformed: dict[str, Failure] = {}  # by tool, as what they were about may not be known
     for asked_as, result in turn.state.done:
         call = deferred.unwrap(asked_as, turn.scene.tools)
-        subject = one_line(turn.runtime.secrets.mask(call.subject), 80)
+        failure = Failure(call.name, one_line(turn.runtime.secrets.mask(call.subject), 80), gist(result.text))
         # One tool can make good another's failure to change a file, but reading it does not.
         started = turn.state.started.get(call.id)
         key = ("look" if started and started.repeatable else "change", call.subject or call.name)
         if result.status == "ok":
             failed.pop(key, None)
             failed.pop(("look", key[1]), None)
-            malformed = None
+            malformed = {
+                name: each for name, each in malformed.items() if name != call.name and key[0] == "look"
+            }
         elif result.status == "invalid":
-            malformed = Failure(call.name, subject, one_line(result.text, 200))
+            malformed[call.name] = failure
         elif result.status != "cancelled":
-            failed[key] = Failure(call.name, subject, one_line(result.text, 200))
-    return [*failed.values(), *filter(None, [malformed])][-MAX_LISTED:]
+            failed[key] = failure
+    return [*failed.values(), *malformed.values()][-MAX_LISTED:]

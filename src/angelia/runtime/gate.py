@@ -1,7 +1,9 @@
 """Every tool call passes here: validate, guards, policy, approval, run, redact, cap, record."""
 
+import asyncio
 import contextlib
 import os
+import posixpath
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,8 +13,8 @@ from msgspec.structs import replace
 
 from angelia import policy
 from angelia.core.commands import YES
-from angelia.core.effects import Effect, Run, Verdict, Write, strictest
-from angelia.core.entries import Entry, ResultStatus, ToolResult, ToolStarted, TurnEnded
+from angelia.core.effects import DECISIONS, Effect, Read, Run, Verdict, Write, strictest
+from angelia.core.entries import Asked, Entry, ResultStatus, ToolResult, ToolStarted, TurnEnded
 from angelia.core.errors import AngeliaError, LeaseLostError, StorageError, ToolError
 from angelia.core.messages import ToolCall
 from angelia.core.text import digest, head_and_tail, one_line, suggestion, valid_text
@@ -53,7 +55,7 @@ async def check(turn: Turn, asked_as: ToolCall, *, can_park: bool = True) -> Che
     ctx = ToolContext(turn, tools[call.name].plugin, call.id, can_park=can_park)
     try:
         bound = await tool.bind(ctx, call.arguments)
-        effects, repeatable = await tool.effects(bound), tool.repeatable(bound)
+        effects, repeatable = await _resolved(ctx, await tool.effects(bound)), tool.repeatable(bound)
     except (ToolError, OSError) as error:
         schema = f"\nIts schema: {deferred.schema_text(tool)}" if tool.deferred else ""
         return refusal(call, "invalid", _explained(error) + schema)
@@ -67,12 +69,23 @@ async def clear(turn: Turn, checked: Checked) -> ToolResult | None:
     call, verdict = checked.call, await _verdict(turn, checked)
     if verdict.decision == "deny":
         return refusal(call, "denied", f"Denied: {verdict.reason}")
-    if verdict.decision == "allow" or turn.scene.door.yolo:
+    # A request outlasts its reason: a later process may lack the guard, or approve everything.
+    earlier = {
+        each: turn.state.answers.get(each)
+        for each, asked in turn.state.asked.items()
+        if asked.call_id == call.id
+    }
+    if any(answer not in (YES, None) for answer in earlier.values()):
+        return refusal(call, "denied", wording.DECLINED)
+    if turn.scene.door.yolo or (verdict.decision == "allow" and None not in earlier.values()):
         return None
-    detail = msgspec.json.format(msgspec.json.encode(call.arguments)).decode()
-    answer = await checked.ctx.approve(
-        f"Allow {call.name}? Asked because {verdict.reason}.", detail, checked.effects
-    )
+    if verdict.decision == "allow":
+        asked = next(turn.state.asked[each] for each, answer in earlier.items() if answer is None)
+    else:
+        text = f"Allow {call.name}? Asked because {verdict.reason}."
+        detail = msgspec.json.format(msgspec.json.encode(call.arguments)).decode()
+        asked = asking.request(turn, call.id, "approval", text, detail=detail, binding=repr(checked.effects))
+    answer = await checked.ctx.put(replace(asked, call_id=call.id))
     if answer is None:
         return refusal(call, "denied", wording.UNATTENDED.format(reason=verdict.reason))
     return None if answer == YES else refusal(call, "denied", wording.DECLINED)
@@ -90,15 +103,18 @@ async def run(turn: Turn, checked: Checked) -> ToolResult:
     try:
         output = await checked.tool.run(checked.bound)
         writes = checked.ctx.take_writes()
-        details = msgspec.json.decode(msgspec.json.encode(output.details)) if output.details else {}
     except (StorageError, LeaseLostError):
         raise
     except (AngeliaError, OSError) as error:
-        output, details = Output(_explained(error), failed=True), {}
-    except (Exception, SystemExit) as error:  # noqa: BLE001 - a plugin's fault must not end the turn
-        output, details = Output(turn.scene.report(f"The tool {call.name}", error), failed=True), {}
+        output = Output(_explained(error), failed=True)
+    except (Exception, SystemExit, asyncio.CancelledError) as error:  # a plugin's fault must not end the turn
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        output = Output(turn.scene.report(f"The tool {call.name}", error), failed=True)
     status: ResultStatus = "error" if output.failed else "ok"
-    result = ToolResult(call.id, call.name, status, output.text, untrusted=output.untrusted, details=details)
+    result = ToolResult(
+        call.id, call.name, status, output.text, untrusted=output.untrusted, details=output.details
+    )
     for hook in turn.runtime.registry.hooks.get(AfterTool, ()):
         after = await run_hook(turn.scene, hook, AfterTool(call.name, call.arguments, status, result.text))
         writes += after.writes
@@ -128,6 +144,21 @@ def refusal(call: ToolCall, status: ResultStatus, text: str) -> ToolResult:
     return ToolResult(call.id, call.name, status, text)
 
 
+async def _resolved(ctx: PluginContext, effects: Sequence[Effect] | None) -> list[Effect] | None:
+    """A path that is not in its plain form is also judged by where it leads."""
+    if effects is None:
+        return None
+    resolved: list[Effect] = []
+    for effect in effects:
+        if isinstance(effect, Read | Write):
+            spelled = posixpath.normpath(posixpath.join(ctx.folder, effect.path))
+            paths = dict.fromkeys([await ctx.env.resolve(effect.path, ctx.folder), spelled])
+            resolved += map(type(effect), paths)
+        else:
+            resolved.append(effect)
+    return resolved
+
+
 async def _verdict(turn: Turn, checked: Checked) -> Verdict:
     scene, effects = turn.scene, checked.effects
     arguments = {name: value for name, value in vars(checked.bound).items() if name != "ctx"}
@@ -135,7 +166,8 @@ async def _verdict(turn: Turn, checked: Checked) -> Verdict:
     for hook in turn.runtime.registry.hooks.get(BeforeTool, ()):
         guard = await run_hook(scene, hook, BeforeTool(checked.call.name, arguments, effects))
         await turn.commit(*guard.writes)
-        if guard.fault or not isinstance(guard.value, Verdict | None):
+        legal = isinstance(guard.value, Verdict) and guard.value.decision in DECISIONS
+        if guard.fault or not (legal or guard.value is None):
             verdicts.append(Verdict("deny", guard.fault or f"A guard of {hook.plugin} returned no verdict."))
         elif guard.value:
             verdicts.append(guard.value)
@@ -179,15 +211,13 @@ class ToolContext(PluginContext):
         """From here on, parking means that the tool will be run again."""
         self._can_park = self._can_park and repeatable
 
-    async def approve(self, text: str, detail: str, binding: object) -> str | None:
-        asked = asking.request(
-            self._turn, self._call_id, "approval", text, detail=detail, binding=repr(binding)
-        )
+    async def put(self, asked: Asked) -> str | None:
         return await asking.ask(self._turn, asked, can_park=self._can_park)
 
     async def ask(self, question: str, choices: Sequence[str] = ()) -> str | None:
-        asked = asking.request(self._turn, self._step_id(question), "question", question, choices=choices)
-        return await asking.ask(self._turn, asked, can_park=self._can_park)
+        return await self.put(
+            asking.request(self._turn, self._step_id(question), "question", question, choices=choices)
+        )
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         turn, call = self._turn, ToolCall(self._step_id(name, arguments), name, arguments)
@@ -208,7 +238,7 @@ class ToolContext(PluginContext):
     ) -> TurnEnded:
         from angelia.runtime.children import run_child  # a child is a whole conversation, gate and all
 
-        return await run_child(self._turn, self._step_id(task), task, toolsets, fork, self.approve)
+        return await run_child(self._turn, self._step_id(task), task, toolsets, fork, self.put)
 
     def _step_id(self, *about: object) -> str:
         """The same each time that the tool runs, as long as it takes the same steps."""

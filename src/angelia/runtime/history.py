@@ -39,6 +39,7 @@ class History:
         self.transcript = Transcript()
         self.prompt: e.Prompt | None = None
         self.sections: dict[str, str] = {}  # digests of the prompt's sections as the model knows them
+        self.updates: dict[str, str] = {}  # those that rode on a message, and so outrank any prompt
         self.folder = folder
         self.turn: TurnState | None = None  # the latest, ended or not
         self.endings: dict[str, e.TurnEnded] = {}  # by the key of the message that opened the turn
@@ -58,16 +59,18 @@ class History:
         self.entries.append(entry)
         match entry:
             case e.Prompt():
-                self.prompt, self.sections = entry, dict(entry.sections)
+                self.prompt, self.sections = entry, entry.sections | self.updates
                 self.transcript.system, self.transcript.tools = entry.system, entry.tools
                 self.transcript.examples = list(_as_turns(entry.examples))
             case e.UserMessage():
                 self._say(entry)
                 self.sections |= entry.sections
+                self.updates |= entry.sections
                 if not entry.steering:
                     self.turn = TurnState(entry)
             case e.Note():
                 self._say(e.UserMessage(f"[{entry.text}]"))
+                self.transcript.wants_call = entry.wants_call
             case e.Reply():
                 self._reply(entry)
             case e.Moved():
@@ -81,6 +84,7 @@ class History:
 
     def _say(self, message: e.UserMessage) -> None:
         self._close_calls()
+        self.transcript.wants_call = False
         messages = self.transcript.messages
         if messages and not isinstance(messages[-1], e.Reply):
             messages.append(e.Reply(_NO_REPLY))
@@ -89,6 +93,7 @@ class History:
     def _reply(self, reply: e.Reply) -> None:
         self._close_calls()
         self.transcript.messages.append(reply if reply.text or reply.calls else e.Reply(_NO_REPLY))
+        self.transcript.wants_call = False
         self._calls = {call.id: call for call in reply.calls}
         self.call_ids.update(self._calls)
 

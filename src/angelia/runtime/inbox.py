@@ -16,9 +16,11 @@ from angelia.store.changes import Change, Consume, Update
 async def open_turn(turn: Turn, key: str, say: Say, stale: list[Queued]) -> None:
     """All that varies is settled now and stored with the message, so rendering stays pure."""
     scene, first = turn.scene, turn.history.turn is None
-    writes: list[Entry | Change] = [Consume(each.key) for each in stale]
+    writes: list[Entry | Change] = [Consume(scene.info.id, each.key) for each in stale]
     context = [prompt.time_stamp(scene)]
     sections: dict[str, str] = {}
+    if turn.history.updates and not prompt.is_current(scene):
+        await turn.commit(await prompt.build(scene))  # first, to see which of them it has outdated
     if prompt.is_current(scene):
         updates, sections = await prompt.changes(scene)
         context += updates
@@ -32,7 +34,7 @@ async def open_turn(turn: Turn, key: str, say: Say, stale: list[Queued]) -> None
         *writes,
         _message(key, say, "\n".join(context), sections=sections),
         *(write for run in runs for write in run.writes),
-        Consume(key),
+        Consume(scene.info.id, key),
         Update(scene.info.id, state="running", title=title),
     )
 
@@ -41,13 +43,13 @@ async def take_steering(turn: Turn) -> None:
     for queued in await turn.runtime.store.inbox(turn.scene.info.id):
         if isinstance(say := queued.command, Say) and say.steer:
             message = _message(queued.key, say, prompt.time_stamp(turn.scene), sections={}, steering=True)
-            await turn.commit(message, Consume(queued.key))
+            await turn.commit(message, Consume(turn.scene.info.id, queued.key))
 
 
 async def stops(scene: Scene) -> list[Consume]:
     """The changes that clear the waiting requests to stop."""
     waiting = await scene.runtime.store.inbox(scene.info.id)
-    return [Consume(queued.key) for queued in waiting if isinstance(queued.command, Stop)]
+    return [Consume(scene.info.id, queued.key) for queued in waiting if isinstance(queued.command, Stop)]
 
 
 async def until_stopped(scene: Scene) -> None:
@@ -58,4 +60,6 @@ async def until_stopped(scene: Scene) -> None:
 def _message(
     key: str, say: Say, context: str, *, sections: dict[str, str], steering: bool = False
 ) -> UserMessage:
-    return UserMessage(say.text, context, steering, say.untrusted, key, say.author, say.reply_to, sections)
+    return UserMessage(
+        say.text, context, steering, say.untrusted, key, say.author, say.reply_to, sections, say.launch
+    )

@@ -3,6 +3,8 @@
 import asyncio
 import random
 
+from msgspec.structs import replace
+
 from angelia.core.entries import UserMessage
 from angelia.core.events import Live, Retrying
 from angelia.core.text import valid_text
@@ -10,6 +12,7 @@ from angelia.models.base import Completion, Emit, Transcript
 from angelia.models.errors import ModelError
 from angelia.runtime.feed import POLL_SECONDS
 from angelia.runtime.parts import Scene
+from angelia.runtime.secrets import MaskedStream
 from angelia.store.base import WRITER_PREFIX
 from angelia.store.changes import Spend
 
@@ -24,8 +27,9 @@ async def call_model(
     runtime, attempt = scene.runtime, 0
     while True:
         endpoint = await runtime.endpoint(scene.emit)
+        masked = MaskedStream(runtime.secrets, emit)
         try:
-            completion = await runtime.model.complete(endpoint, transcript, emit)
+            completion = await runtime.model.complete(endpoint, transcript, masked)
         except ModelError as error:
             delay = retry_delay(error, attempt)
             if (
@@ -38,7 +42,9 @@ async def call_model(
             await asyncio.sleep(delay)
             attempt += 1
         else:
-            return completion, Spend(
+            masked.flush()
+            text, reasoning = runtime.secrets.mask([completion.text, completion.reasoning])
+            return replace(completion, text=text, reasoning=reasoning), Spend(
                 scene.info.id, scene.info.owner.person, purpose, endpoint.model, completion.usage
             )
 

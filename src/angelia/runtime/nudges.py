@@ -6,18 +6,16 @@ from angelia.core.entries import Note
 from angelia.runtime import wording
 from angelia.runtime.history import TurnState
 
-_MOST = {"empty": 2, "cut_off": 2, "unearned": 1, "idle": 1}
+_MOST = {"empty": 2, "cut_off": 2, "unearned": 1, "idle": 2}
 
 _CHANGED = r"added|changed|corrected|created|deleted|edited|fixed|modified|removed|replaced|saved|set|updated"
 _CLAIMS_A_CHANGE = re.compile(
-    rf"\b(I|I've|I have|has been|have been) (\w+ly )?({_CHANGED})\b|\b(is|are) now\b|\bnow \w+s\b", re.I
+    rf"\b(I|I've|I have|has been|have been|and) (\w+ly )?({_CHANGED})\b|\b(is|are) now\b|\bnow \w+s\b", re.I
 )
-_FILE_NAME = re.compile(r"\w\w\.[a-z]{2,5}\b")
-_HOLDS_BACK = re.compile(
-    r"\bI(?: can't| cannot| don't| do not|'m unable to) (\w+ly )?(see|access|find|open|read|have access)\b"
-    r"|\b(I'll|I will|I need to|let me) (\w+ )?(read|run|check|search|look|open|call)\b",
-    re.I,
-)
+_GIVES_UP = re.compile(r"\bI(?: can't| cannot| don't|'m unable to) (\w+ly )?(see|access|find|open|read)\b")
+_ANNOUNCES = re.compile(r"\b(I'll|I will|I need to|[Ll]et me) (?!(not|never|know|be|keep|remember|wait)\b)")
+_FILE_NAME = re.compile(r"\w\.[a-z]{2,5}\b")
+_QUESTION = re.compile(r"\s*(wh|how|is|are|do|did|has|have)\w*\b.*\?", re.I)
 
 
 def nudge(state: TurnState, *, weak_model: bool) -> Note | None:
@@ -28,8 +26,12 @@ def nudge(state: TurnState, *, weak_model: bool) -> Note | None:
 def claims_unmade_change(state: TurnState) -> bool:
     """Having read a file, a weak model often reports the edit that it had in mind as made."""
     ran = [state.started[call.id] for call, result in state.done if result.status == "ok"]
-    only_looked = bool(state.done) and all(started.repeatable for started in ran)
-    return only_looked and _CLAIMS_A_CHANGE.search(state.answer) is not None
+    about_files = bool(state.done or _FILE_NAME.search(state.answer))
+    return (
+        about_files
+        and all(started.repeatable for started in ran)
+        and _CLAIMS_A_CHANGE.search(state.answer) is not None
+    )
 
 
 def _note(state: TurnState, weak_model: bool) -> Note | None:
@@ -37,9 +39,15 @@ def _note(state: TurnState, weak_model: bool) -> Note | None:
         return Note("empty", wording.EMPTY)
     if state.reply and state.reply.cut_off:
         return Note("cut_off", wording.CUT_OFF)
-    if weak_model and claims_unmade_change(state):
-        return Note("unearned", wording.UNEARNED)
-    should_look = _HOLDS_BACK.search(state.answer) or _FILE_NAME.search(state.opening.text[:300])
-    if weak_model and not state.done and should_look:
-        return Note("idle", wording.IDLE)
+    declined = any(result.status == "denied" for _, result in state.done)
+    return _call_for_action(state) if weak_model and not declined else None
+
+
+def _call_for_action(state: TurnState) -> Note | None:
+    request = state.opening.text[:300].partition("\n")[0]  # what follows may be pasted material
+    if claims_unmade_change(state) and not _QUESTION.match(request):
+        return Note("unearned", wording.UNEARNED, wants_call=True)
+    guessed = not state.done and (_GIVES_UP.search(state.answer) or _FILE_NAME.search(request))
+    if guessed or _ANNOUNCES.search(state.answer):
+        return Note("idle", wording.IDLE, wants_call=True)
     return None

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import shutil
 import traceback
 from collections.abc import Callable
 from datetime import datetime
@@ -10,9 +11,12 @@ from pathlib import Path
 from msgspec import Struct
 
 from angelia.core.entries import Entry
+from angelia.core.errors import AngeliaError, StorageError
 from angelia.core.events import Live, Notice
+from angelia.core.messages import Json
 from angelia.core.owners import ConversationInfo
 from angelia.core.settings import Settings
+from angelia.core.text import valid_text
 from angelia.environments.base import Environment
 from angelia.models.base import Emit, Endpoint, Model
 from angelia.runtime.feed import Feed
@@ -47,6 +51,17 @@ class Runtime(Struct, kw_only=True):
     def scratch(self, conversation: str) -> Path:
         return self.home / "scratch" / conversation
 
+    async def erase_scratch(self, conversation: str) -> None:
+        scratch = self.scratch(conversation)
+        try:
+            await asyncio.to_thread(shutil.rmtree, scratch)
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            raise StorageError(
+                f"{scratch} could not be deleted ({error.strerror}). Delete it by hand."
+            ) from None
+
 
 class Door(Struct, frozen=True, kw_only=True):
     """How a conversation is reached, and what is allowed from there."""
@@ -55,6 +70,7 @@ class Door(Struct, frozen=True, kw_only=True):
     attended: bool = False  # someone is there to answer questions and approvals
     yolo: bool = False  # every approval is answered with yes
     toolsets: list[str] | None = None  # None: those in the settings
+    launch: Json = {}  # stored with each message, for the door to resume a turn as it began
 
 
 class Scene:
@@ -96,8 +112,6 @@ def describe_fault(culprit: str, error: BaseException) -> str:
     """Logs the traceback without the message, which may hold text that erasure could not reach."""
     frames = "".join(traceback.format_tb(error.__traceback__))
     log.error("%s raised %s\n%s", culprit, type(error).__name__, frames)
-    return (
-        f"{culprit} failed: {type(error).__name__}: {error}".removesuffix(": ")
-        .encode(errors="replace")
-        .decode()
-    )
+    if isinstance(error, AngeliaError):
+        return valid_text(f"{culprit} failed. {error}")
+    return valid_text(f"{culprit} failed: {type(error).__name__}: {error}".removesuffix(": "))

@@ -4,6 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from angelia.core.events import Live, ReasoningDelta, TextDelta
+from angelia.models.base import Emit
+
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$", re.I)
 MIN_LENGTH = 12  # shorter values are mostly placeholders such as `lm-studio`, which stand in ordinary text
 
@@ -30,3 +33,39 @@ class Secrets:
 
     def mask_in(self, text: str) -> str | None:
         return next((mask for mask in self._masks.values() if mask in text), None)
+
+    def undecided(self, text: str) -> int:
+        """How many characters at the end may be the start of a secret."""
+        longest = 0
+        for secret in self._masks:
+            start = text.find(secret[0], -len(secret))
+            while start >= 0 and not secret.startswith(text[start:]):
+                start = text.find(secret[0], start + 1)
+            longest = max(longest, len(text) - start if start >= 0 else 0)
+        return longest
+
+
+class MaskedStream:
+    """Passes a reply's events on, with secrets masked even if they are split over deltas."""
+
+    def __init__(self, secrets: Secrets, emit: Emit) -> None:
+        self._secrets = secrets
+        self._emit = emit
+        self._held: TextDelta | ReasoningDelta = TextDelta("")
+
+    def __call__(self, event: Live) -> None:
+        if not isinstance(event, TextDelta | ReasoningDelta):
+            self._emit(event)
+            return
+        if type(event) is not type(self._held):
+            self.flush()
+        text = self._secrets.mask(self._held.text + event.text)
+        cut = len(text) - self._secrets.undecided(text)
+        self._held = type(event)(text[cut:])
+        if cut:
+            self._emit(type(event)(text[:cut]))
+
+    def flush(self) -> None:
+        if self._held.text:
+            self._emit(self._held)
+            self._held = TextDelta("")

@@ -1,14 +1,13 @@
 """What a long-running process does between turns: plugins' timers and background tasks."""
 
 import asyncio
-import contextlib
 from collections.abc import Awaitable, Callable
 
 import msgspec
 
-from angelia.core.errors import LeaseLostError
+from angelia.core.errors import LeaseLostError, StorageError
 from angelia.runtime.context import PluginContext
-from angelia.runtime.parts import Door, Runtime, Scene, describe_fault
+from angelia.runtime.parts import Door, Runtime, Scene, describe_fault, log
 from angelia.sdk.hooks import TimerFired
 from angelia.sdk.plugin import Owned
 from angelia.sdk.storage import pending_writes
@@ -43,11 +42,13 @@ async def fire_timers(runtime: Runtime) -> None:
     plugins = {hook.plugin for hook in runtime.registry.hooks.get(TimerFired, ())}
     for timer in await store.timers(now):
         if timer.name in plugins:
-            async with claim(store, f"timer:{timer.name}:{timer.key}") as lease:
+            async with claim(store, f"timer:{timer.conversation}:{timer.name}:{timer.key}") as lease:
                 if lease and timer in await store.timers(now):  # else another process was quicker
-                    changes = await _fire(runtime, timer, now)
-                    with contextlib.suppress(LeaseLostError):
-                        await store.commit(lease, ClearTimer(timer.name, timer.key, timer.due), *changes)
+                    cleared = ClearTimer(timer.conversation, timer.name, timer.key, timer.due)
+                    try:
+                        await store.commit(lease, cleared, *await _fire(runtime, timer, now))
+                    except (LeaseLostError, StorageError) as error:  # it stays due, unless it was erased
+                        log.warning("A timer of %s was not saved. %s", timer.name, error)
 
 
 async def _fire(runtime: Runtime, timer: Timer, now: float) -> list[Change]:

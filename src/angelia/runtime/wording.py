@@ -35,8 +35,8 @@ WITHDRAWN = '[Your earlier "{topic}" instructions no longer apply.]'
 
 CUT_OFF = "Your reply hit the output limit. Go on exactly where it stopped, without repeating."
 EMPTY = "Your reply was empty. Go on with the task, or give your answer."
-UNEARNED = "Nothing has been changed yet. If the user asked for a change, call a tool now to make it."
-IDLE = "You have not used your tools, so that was a guess. Call a tool now."
+UNEARNED = "You have not changed anything yet. Call a tool to make the change that the user asked for."
+IDLE = "Do not guess or announce. Call a tool now."
 BUDGET = "This turn has no steps left. Call no more tools. Say what you did, what you found and what remains."
 REPEATING = (
     "[This same call has given this same result {count} times. Do something else, or give your answer.]"

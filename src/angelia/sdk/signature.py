@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import shlex
 import typing
 from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Any
@@ -81,7 +82,8 @@ class Signature:
             if name in self._parameters:
                 continue
             fits = [known for known in self._parameters if known not in named and _alike(name, known)]
-            if len(fits) != 1:
+            # `timeout_ms` is not `timeout`: what a number's name adds may be its unit.
+            if len(fits) != 1 or (str(value).replace(".", "").isdigit() and name.startswith(fits[0])):
                 raise ToolError(f"There is no argument {name!r}. {self._usage}")
             named[fits[0]] = value
         return named
@@ -93,11 +95,11 @@ def _alike(given: str, known: str) -> bool:
 
 
 def _marks(kind: Any) -> Iterator[Any]:
-    """The `Annotated` marks on a type, or on the `X` of `X | None`."""
+    """The `Annotated` marks on a type, or on the `X` of `X | None` or `list[X]`."""
     if typing.get_origin(kind) is Annotated:
         yield from kind.__metadata__
         yield from _marks(kind.__origin__)
-    elif type(None) in typing.get_args(kind):
+    elif type(None) in typing.get_args(kind) or typing.get_origin(kind) in (list, tuple, Sequence):
         for member in typing.get_args(kind):
             yield from _marks(member)
 
@@ -106,7 +108,7 @@ def _convert(name: str, value: Any, kind: Any) -> Any:
     try:
         return msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError as error:
-        for reading in _other_readings(value):
+        for reading in _other_readings(name, value):
             with contextlib.suppress(msgspec.ValidationError):
                 return msgspec.convert(reading, kind, strict=False)
         options = msgspec.json.schema(kind).get("enum")
@@ -114,11 +116,13 @@ def _convert(name: str, value: Any, kind: Any) -> Any:
         raise ToolError(f"Bad argument {name!r}: {error}.{advice}") from None
 
 
-def _other_readings(value: Any) -> Iterator[Any]:
+def _other_readings(name: str, value: Any) -> Iterator[Any]:
     """What a model may have meant: a list sent as JSON text, text sent as JSON, one item for a list."""
     if isinstance(value, str):
         with contextlib.suppress(msgspec.DecodeError, RecursionError):
             yield msgspec.json.decode(value)
+    elif name == "command" and isinstance(value, list):  # as some models were trained to send it
+        yield shlex.join(map(str, value))
     elif value is not None:
         yield msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
     yield [value]

@@ -94,7 +94,7 @@ class Storage:
         self._pending.append(Timer(self._plugin, key, due, self._conversation.id, msgspec.json.encode(value)))
 
     def clear_timer(self, key: str) -> None:
-        self._pending.append(ClearTimer(self._plugin, key))
+        self._pending.append(ClearTimer(self._conversation.id, self._plugin, key))
 
     def enqueue(self, text: str, *, key: str = "", steer: bool = False, untrusted: bool = False) -> None:
         """Put a message in this conversation's inbox. A key that was used before is ignored."""

@@ -54,6 +54,7 @@ class Tool:
         deferred: bool = True,
         essential: Sequence[str] | None = None,
         polls: bool = False,
+        ignores: Sequence[str] = (),
     ) -> None:
         self.name = name or function.__name__
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
@@ -65,6 +66,7 @@ class Tool:
         self._effects = effects
         self._after_crash = after_crash
         self._essential = essential
+        self._ignores = ignores
 
     @cached_property
     def _signature(self) -> Signature:
@@ -81,17 +83,22 @@ class Tool:
 
     async def bind(self, ctx: Context, arguments: Json) -> Call:
         """Check and complete the model's arguments. Raises `ToolError` if they do not fit."""
-        values = self._signature.check(arguments)
+        values = self._signature.check(
+            {name: each for name, each in arguments.items() if name not in self._ignores}
+        )
         for name in self._signature.paths:
-            if values[name] is not None:
+            if isinstance(values[name], str):
                 values[name] = await ctx.env.resolve(values[name], ctx.folder)
+            elif values[name] is not None:
+                values[name] = [await ctx.env.resolve(path, ctx.folder) for path in values[name]]
         return Call(ctx=ctx, **values)
 
     async def effects(self, call: Call) -> Sequence[Effect] | None:
-        if not callable(self._effects):
-            return self._effects
-        effects = self._effects(call)
-        return await effects if inspect.isawaitable(effects) else effects
+        declared = self._effects(call) if callable(self._effects) else self._effects
+        effects = await declared if inspect.isawaitable(declared) else declared
+        if effects is not None and not all(isinstance(effect, Effect) for effect in effects):
+            raise TypeError("effects must be a list of Read, Write, Run and Use")
+        return effects
 
     def repeatable(self, call: Call) -> bool:
         return (self._after_crash(call) if callable(self._after_crash) else self._after_crash) == "repeat"
@@ -103,10 +110,20 @@ class Tool:
         if inspect.iscoroutinefunction(self._function):
             value = await self._function(**arguments)
         else:
-            value = await asyncio.to_thread(self._function, **arguments)
-        if isinstance(value, Output):
-            return msgspec.structs.replace(value, text=valid_text(value.text))
+            value = await _to_its_end(asyncio.to_thread(self._function, **arguments))
+        if isinstance(value, Output):  # checked now, as what cannot be read back must not be stored
+            encoded = msgspec.json.encode(msgspec.structs.replace(value, text=valid_text(value.text)))
+            return msgspec.json.decode(encoded, type=Output)
         return Output(valid_text(value) if isinstance(value, str) else msgspec.json.encode(value).decode())
+
+
+async def _to_its_end(work: Awaitable[Any]) -> Any:
+    """A thread cannot be stopped, and the next turn must not start while it still has effects."""
+    running = asyncio.ensure_future(work)
+    try:
+        return await asyncio.shield(running)
+    finally:
+        await asyncio.wait([running])
 
 
 @overload
@@ -122,6 +139,7 @@ def tool(
     deferred: bool = True,
     essential: Sequence[str] | None = None,
     polls: bool = False,
+    ignores: Sequence[str] = (),
 ) -> Callable[[Function], Tool]: ...
 
 
@@ -137,6 +155,7 @@ def tool(function: Function | None = None, /, **options: Any) -> Tool | Callable
     deferred: False puts its schema in every request, which costs tokens.
     essential: the parameters that a small model is shown, with the docstring's first paragraph.
     polls: the same call with the same result is waiting, not a loop.
+    ignores: arguments that models send out of habit. Any other unknown one is an error.
     """
     if function is not None:
         return Tool(function)

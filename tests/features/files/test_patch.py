@@ -171,3 +171,11 @@ async def test_a_file_that_changed_since_it_was_read_is_not_deleted(use, workdir
     (workdir / "a.txt").write_text("theirs\n")
     assert "changed since" in (await use("patch", patch=v4a("*** Delete File: a.txt"))).text
     assert (workdir / "a.txt").exists()
+
+
+async def test_a_utf_8_file_with_a_stray_byte_takes_no_latin_1(use, workdir):
+    (workdir / "a").write_bytes(b"h\xc3\xa9llo\n\xff\nb\n")
+
+    assert "stray bytes" in (await use("patch", path="a", old_string="b", new_string="é")).text
+    await use("patch", path="a", old_string="b", new_string="c")
+    assert (workdir / "a").read_bytes() == b"h\xc3\xa9llo\n\xff\nc\n"

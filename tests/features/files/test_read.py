@@ -89,3 +89,9 @@ def test_importing_the_feature_loads_no_parser():
     )
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"difflib", "tomllib", "ruamel", "xml", "mimetypes", "dataclasses"} & set(loaded)
+
+
+async def test_a_link_that_loops_does_not_spoil_its_folders_listing(use, workdir):
+    (workdir / "loop").symlink_to("loop")
+
+    assert "loop" in (await use("read_file", path=".")).text.splitlines()

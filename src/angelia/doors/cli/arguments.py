@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Sequence
 from typing import NoReturn
 
+from angelia.core.text import valid_text
 from angelia.core.version import VERSION
 
 _EXAMPLES = """\
@@ -45,7 +46,7 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: {message}.{advice} See {self.prog} --help.\n")
 
 
-def parse(arguments: Sequence[str] | None) -> Options:
+def parse(arguments: Sequence[str]) -> Options:
     root = _Parser(
         prog="angelia",
         description="A personal AI agent.",
@@ -67,7 +68,10 @@ def parse(arguments: Sequence[str] | None) -> Options:
     listing = _command(sessions.add_subparsers(required=True, metavar="ACTION"), "list", "the latest first")
     listing.add_argument("--json", action="store_true", help="print a list of objects")
     listing.add_argument("--limit", type=_count, metavar="N", help="by default 20, and all with --json")
-    return root.parse_args(arguments, Options())
+    options = root.parse_args([valid_text(each) for each in arguments], Options())
+    if options.command not in (None, "chat") and (options.query, options.only_answer) != (None, None):
+        root.error(f"{options.command} takes no message")
+    return options
 
 
 def _command(commands: "argparse._SubParsersAction[_Parser]", name: str, help: str) -> _Parser:

@@ -5,12 +5,15 @@ import contextlib
 import importlib
 import os
 import sys
+from pathlib import Path
 from typing import Any
 
+from angelia.app import finding
 from angelia.app.agent import Agent
-from angelia.app.home import open_home, working_folder
+from angelia.app.home import open_home, open_store, working_folder
 from angelia.app.logs import log_to
 from angelia.core.errors import AngeliaError, ConfigError
+from angelia.core.messages import Json
 from angelia.core.owners import ConversationInfo, Owner
 from angelia.doors.cli import exits, keyboard
 from angelia.doors.cli.arguments import Options
@@ -20,61 +23,81 @@ from angelia.doors.cli.turns import Turns
 from angelia.runtime.conversation import Conversation
 from angelia.runtime.parts import Door
 
+_KEPT_FOR_RESUME = ("model", "provider", "toolsets", "max_turns", "safe_mode")
+_HELP = "/help        List the commands.\n/quit        Leave."
+
 
 def chat(options: Options) -> int:
     options.quiet |= options.only_answer is not None
     message = None if options.command == "resume" else _message(options)
-    attended = not options.json and keyboard.terminal() is not None
-    toolsets = None if options.toolsets is None else options.toolsets.replace(",", " ").split()
-    door = Door(name="terminal", attended=attended, yolo=options.yolo, toolsets=toolsets)
-
-    async def consent(question: str) -> bool:
-        return options.yes or (attended and await keyboard.confirm(question))
-
     home = open_home(None, os.environ)
     log_to(home)
-    agent = Agent(home, config=_overrides(options), safe_mode=options.safe_mode, consent=consent)
     with asyncio.Runner() as runner:
+        earlier = runner.run(_earlier(home, options))
+        if earlier is None and options.command == "resume":
+            tell("There is nothing to resume.")
+            return exits.FINISHED
+        door = _door(options)
+
+        async def consent(question: str) -> bool:
+            return options.yes or (door.attended and await keyboard.confirm(question))
+
+        agent = Agent(home, config=_overrides(options), safe_mode=options.safe_mode, consent=consent)
         try:
-            return _converse(runner, agent, door, options, message)
+            for warning in agent.warnings:
+                tell(warning)
+            conversation = (
+                runner.run(agent.open(earlier.id, door=door)) if earlier else agent.start(door=door)
+            )
+            if options.command != "resume" and message is None:
+                tell(f"Angelia, with {agent.model}. /help lists the commands, and Ctrl-D leaves.")
+                turns = Turns(conversation, Display(quiet=options.quiet), attended=door.attended)
+                return _prompt_loop(runner, conversation, turns)
+            turns = Turns(
+                conversation, runner.run(_display(agent, conversation, options)), attended=door.attended
+            )
+            return runner.run(turns.resume() if message is None else turns.ask(message))
         finally:
             runner.run(agent.close())
 
 
-def _converse(runner: asyncio.Runner, agent: Agent, door: Door, options: Options, message: str | None) -> int:
-    for warning in agent.warnings:
-        tell(warning)
-    conversation = runner.run(_conversation(agent, door, options))
-    if conversation is None:
-        tell("There is nothing to resume.")
-        return exits.FINISHED
-    first_run = not runner.run(agent.conversations(limit=1))
-    if options.command != "resume" and message is None:
-        tell(f"Angelia, with {agent.model}. /help lists the commands, and Ctrl-D leaves.")
-        turns = Turns(conversation, Display(quiet=options.quiet), attended=door.attended)
-        return _prompt_loop(runner, conversation, turns)
+def _door(options: Options) -> Door:
+    return Door(
+        name="terminal",
+        attended=not options.json and keyboard.terminal() is not None,
+        yolo=options.yolo,
+        toolsets=None if options.toolsets is None else options.toolsets.replace(",", " ").split(),
+        launch={
+            name: value for name in _KEPT_FOR_RESUME if (value := getattr(options, name)) not in (None, False)
+        },
+    )
 
-    display = None
+
+async def _display(agent: Agent, conversation: Conversation, options: Options) -> Display | None:
     if options.json:
         show_json({"type": "conversation", "id": conversation.info.id, "model": agent.model})
-    else:
-        greeting = f"Using {agent.model}. Conversation {conversation.info.id}."
-        display = Display(quiet=options.quiet, greeting=greeting if first_run or not options.quiet else "")
-    turns = Turns(conversation, display, attended=door.attended)
-    return runner.run(turns.resume() if message is None else turns.ask(message))
+        return None
+    greet = not options.quiet or not await agent.conversations(limit=1)
+    greeting = f"Using {agent.model}. Conversation {conversation.info.id}."
+    return Display(quiet=options.quiet, greeting=greeting if greet else "")
 
 
 def _prompt_loop(runner: asyncio.Runner, conversation: Conversation, turns: Turns) -> int:
     with contextlib.suppress(ImportError):
-        importlib.import_module("readline")  # gives `input` line editing and history
+        # It gives `input` line editing and history, and keeps a paste of many lines in one message.
+        importlib.import_module("readline").parse_and_bind("set enable-bracketed-paste on")
     while not turns.terminated:
         try:
             line = input("> ").strip()
             word = line.partition(" ")[0]
             if word in ("/quit", "/exit"):
                 return exits.FINISHED
-            if word.startswith("/") and word[1:].replace("-", "_").isidentifier():  # else it is a path
-                show(runner.run(conversation.command(line)))
+            if (
+                word.startswith("/")
+                and word[1:].replace("-", "_").isidentifier()
+                and not os.path.exists(word)
+            ):
+                show(runner.run(conversation.command(line)) + (f"\n{_HELP}" if word == "/help" else ""))
             elif line:
                 runner.run(turns.ask(line))
         except KeyboardInterrupt:
@@ -107,38 +130,33 @@ def _overrides(options: Options) -> dict[str, Any]:
     return config | ({"agent": {"max_turns": options.max_turns}} if options.max_turns else {})
 
 
-async def _conversation(agent: Agent, door: Door, options: Options) -> Conversation | None:
-    if options.conversation is not None:
-        conversation = await agent.open(options.conversation, door=door)
-    elif options.command == "resume":
-        if (unfinished := await _latest_unfinished(agent)) is None:
-            return None
-        conversation = await agent.open(unfinished.id, door=door)
-    elif options.latest and (latest := await _latest(agent)):
-        conversation = await agent.open(latest.id, door=door)
-    else:
-        if options.latest:
-            tell("There is no earlier conversation, so this is a new one.")
-        return agent.start(door=door)
-    if conversation.info.folder != str(working_folder(None)):
-        tell(f"The conversation {conversation.info.id} works in {conversation.info.folder}.")
-    return conversation
+async def _earlier(home: Path, options: Options) -> ConversationInfo | None:
+    """The stored conversation that the options name. A resumed turn gets its flags back."""
+    resuming = options.command == "resume"
+    if not (resuming or options.latest or options.conversation is not None):
+        return None
+    store, here = open_store(home), str(working_folder(None))
+    try:
+        if options.conversation is not None:
+            info: ConversationInfo | None = await finding.by_id(store, options.conversation)
+        else:
+            info = await (finding.to_resume if resuming else finding.latest)(store, Owner().person, here)
+        if info and resuming:
+            _restore(options, await finding.launch_of(store, info))
+    finally:
+        await store.close()
+    if info is None and not resuming:
+        tell("There is no earlier conversation, so this is a new one.")
+    if info and info.folder != here:
+        tell(f"The conversation {info.id} works in {info.folder}.")
+        if resuming and options.yolo and info.state == "waiting" and options.conversation is None:
+            raise ConfigError("It waits for an approval. To give that from another folder, name its id.")
+    return info
 
 
-async def _latest(agent: Agent) -> ConversationInfo | None:
-    """This folder's, if it has one."""
-    for folder in (working_folder(None), None):
-        if found := await agent.conversations(owner=Owner(), folder=folder, limit=1):
-            return found[0]
-    return None
-
-
-async def _latest_unfinished(agent: Agent) -> ConversationInfo | None:
-    """This folder's, if it has one. A turn that was stopped counts only if the person has not moved on."""
-    for folder in (working_folder(None), None):
-        latest = await agent.conversations(owner=Owner(), folder=folder, limit=1)
-        if latest and latest[0].state == "stopped":
-            return latest[0]
-        if found := await agent.unfinished(owner=Owner(), folder=folder):
-            return found[0]
-    return None
+def _restore(options: Options, launch: Json) -> None:
+    for name in _KEPT_FOR_RESUME:
+        overridden = getattr(options, name) not in (None, False) or (name == "model" and options.provider)
+        if name in launch and not overridden:
+            setattr(options, name, launch[name])
+            tell(f"As when the turn began: --{name.replace('_', '-')} {launch[name]}".removesuffix(" True"))

@@ -6,16 +6,20 @@ import msgspec
 
 from angelia.core.entries import Note, Reply, ToolResult, ToolStarted, TurnEnded, UserMessage
 from angelia.core.events import Event, Notice, Progress, Retrying, TextDelta
-from angelia.core.text import one_line
+from angelia.core.text import gist, one_line
 from angelia.doors.cli.screen import ProgressLine, show, tell
+
+# JSON leaves these control characters as they are, and some readers split lines at the last two.
+_ESCAPED = {code: f"\\u{code:04x}" for code in (*range(0x7F, 0xA0), 0x2028, 0x2029)}
 
 
 def show_json(event: object) -> None:
-    # JSON leaves these control characters as they are, and some readers split lines at the last two.
-    line = msgspec.json.encode(event).decode()
-    if not line.isascii() or "\x7f" in line:
-        line = line.translate({code: f"\\u{code:04x}" for code in (*range(0x7F, 0xA0), 0x2028, 0x2029)})
-    show(line)
+    """In UTF-8, whatever the locale."""
+    line = msgspec.json.encode(event)
+    if not line.isascii() or b"\x7f" in line:
+        line = line.decode().translate(_ESCAPED).encode()
+    sys.stdout.buffer.write(line + b"\n")
+    sys.stdout.buffer.flush()
 
 
 class Display:
@@ -54,7 +58,7 @@ class Display:
             case ToolStarted() if not self._quiet:
                 self._tell(f"  > {event.name} {one_line(event.subject)}".rstrip())
             case ToolResult() if event.status != "ok" and not self._quiet:
-                self._tell(f"  ! {event.name}: {one_line(event.text)}")
+                self._tell(f"  ! {event.name}: {gist(event.text)}")
             case Retrying(reason, seconds):
                 self._streamed = ""
                 if not self._quiet or seconds > 10:

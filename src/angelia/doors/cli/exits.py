@@ -1,5 +1,8 @@
 """Exit codes. Scripts rely on them."""
 
+import signal
+import sys
+
 FINISHED = 0
 FAILED = 1
 USAGE = 2
@@ -14,3 +17,10 @@ OF_OUTCOME = {
     "cancelled": INTERRUPTED,
     "interrupted": INTERRUPTED,
 }
+
+
+def exit_on_signals() -> None:
+    """Between turns. During one, a signal stops the turn first."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda *_: sys.exit(INTERRUPTED))

@@ -5,6 +5,7 @@ import os
 import select
 import sys
 import termios
+import threading
 
 from angelia.core.commands import YES
 from angelia.core.entries import Asked
@@ -21,7 +22,12 @@ def piped_text(*, patient: bool) -> str:
     if not patient and not select.select([sys.stdin], [], [], PIPE_PATIENCE)[0]:
         tell(f"Going on without piped input, as none came in {PIPE_PATIENCE} s. --stdin waits for it.")
         return ""
-    data = sys.stdin.buffer.read(MAX_MESSAGE + 1)
+    reminder = threading.Timer(PIPE_PATIENCE, tell, ["Waiting for the end of the piped input."])
+    reminder.start()
+    try:
+        data = sys.stdin.buffer.read(MAX_MESSAGE + 1)
+    finally:
+        reminder.cancel()
     if len(data) > MAX_MESSAGE:
         raise ConfigError(f"Piped input can have {MAX_MESSAGE:,} bytes. Put it in a file and name the file.")
     text = decode_text(data)
@@ -59,7 +65,10 @@ async def _read_line(prompt: str) -> str:
     descriptor = os.dup(0) if sys.stdin.isatty() else os.open(os.ttyname(2), os.O_RDONLY | os.O_NOCTTY)
     line = b""
     try:
-        termios.tcflush(descriptor, termios.TCIFLUSH)  # what was typed before the question is no answer to it
+        # What was typed before the question is no answer to it.
+        while select.select([descriptor], [], [], 0)[0] and (early := os.read(descriptor, 65_536)):
+            tell(f"Typed too early, and not sent: {early.decode(errors='replace').strip()}")
+        termios.tcflush(descriptor, termios.TCIFLUSH)
         tell(prompt, end="")
         loop.add_reader(descriptor, ready.set)
         await ready.wait()

@@ -14,8 +14,9 @@ from angelia.doors.cli.screen import tell, tolerate_any_text
 
 def main(arguments: Sequence[str] | None = None) -> int:
     tolerate_any_text()
+    exits.exit_on_signals()
     try:
-        options = parse(arguments)
+        options = parse(sys.argv[1:] if arguments is None else arguments)
         return _load(options.command)(options)
     except KeyboardInterrupt:
         return exits.INTERRUPTED

@@ -100,3 +100,4 @@ class Turns:
         finally:
             for number in numbers:
                 loop.remove_signal_handler(number)
+            exits.exit_on_signals()

@@ -11,9 +11,11 @@ from typing import Literal
 from angelia.core.text import random_id
 from angelia.environments.base import FileInfo
 
+_INLINE_BYTES = 65_536
+
 
 class LocalFiles:
-    """The file half of `Environment`. Look-ups run inline, as a thread would cost more than they do."""
+    """The file half of `Environment`. Look-ups and small reads run inline: a thread costs more."""
 
     def __init__(self, never_open: Collection[str] = ()) -> None:
         # Closing a file drops every POSIX lock that the process has on it, SQLite's included.
@@ -36,6 +38,11 @@ class LocalFiles:
 
     async def read(self, path: str, offset: int = 0, size: int = -1) -> bytes:
         self._refuse_live_database(path)
+        found = os.stat(path)
+        if stat.S_ISREG(found.st_mode) and 0 < found.st_size < _INLINE_BYTES:
+            data = _read(path, offset, _INLINE_BYTES if size < 0 else min(size, _INLINE_BYTES))
+            if len(data) < _INLINE_BYTES:  # else it grew just now
+                return data
         return await asyncio.to_thread(_read, path, offset, size)
 
     async def write(self, path: str, data: bytes, *, mode: int | None = None) -> None:
@@ -109,4 +116,11 @@ def _replaceable(path: str) -> os.stat_result | None:
 
 def _listing(path: str) -> list[str]:
     with os.scandir(path) as entries:
-        return sorted(entry.name + ("/" if entry.is_dir() else "") for entry in entries)
+        return sorted(entry.name + ("/" if _is_folder(entry) else "") for entry in entries)
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # a link that loops, or leads where we may not look
+        return False

@@ -7,7 +7,7 @@ from msgspec import Struct
 from angelia.features.files import seen
 from angelia.features.files.diff import compare
 from angelia.features.files.display import CLIP_MARK, counted, fitting, room, shown, size_of
-from angelia.features.files.encoding import Encoding, decode, split_lines
+from angelia.features.files.encoding import Encoding, decode, mixes_encodings, split_lines
 from angelia.features.files.paths import require_file
 from angelia.features.files.syntax import new_problem
 from angelia.sdk import Context, FileInfo, Output, ToolError
@@ -46,6 +46,10 @@ class Change(Struct):
                 f"The new text has {CLIP_MARK}, so part of a line would be lost. Patch around it."
             )
         self.after = encoding.encode(text, self.name)
+        if mixes_encodings(self.before or b"", self.after, encoding):
+            raise ToolError(
+                f"{self.name} is UTF-8 with stray bytes. Mend those first, or add only ASCII text."
+            )
 
 
 async def begin(ctx: Context, path: str) -> Change:

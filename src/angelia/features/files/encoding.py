@@ -60,6 +60,15 @@ def decode(data: bytes) -> tuple[str, Encoding] | None:
         return None
 
 
+def mixes_encodings(before: bytes, after: bytes, encoding: Encoding) -> bool:
+    """Whether one-byte letters would be added to a file that only a few bad bytes keep from being UTF-8."""
+    if encoding.codec not in ("cp1252", "latin-1"):
+        return False
+    old, new = before.decode(errors="replace"), after.decode(errors="replace")
+    stray = old.count("\ufffd")
+    return new.count("\ufffd") > stray and len(re.findall(r"[^\x00-\x7f]", old)) >= 2 * stray
+
+
 def _decodes(data: bytes, codec: str, whole: bool) -> bool:
     try:
         codecs.getincrementaldecoder(codec)().decode(data, final=whole)

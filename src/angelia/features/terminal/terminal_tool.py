@@ -9,9 +9,11 @@ from angelia.features.terminal.output import Capture
 from angelia.features.terminal.shell import EXPORTS, aftermath, invocation
 from angelia.sdk import Call, Context, Effect, Exit, Output, Run, Tool, ToolError, WorkspacePath, tool
 
+_HABITS = ("description", "notify_on_complete", "watch_patterns")
+
 
 def terminal_tool(default_timeout: float) -> Tool:
-    @tool(effects=_effects, deferred=False, essential=("command",))
+    @tool(effects=_effects, deferred=False, essential=("command",), ignores=_HABITS)
     async def terminal(
         ctx: Context,
         command: str,

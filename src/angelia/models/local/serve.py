@@ -53,11 +53,12 @@ def _start_engine(launch: Launch) -> tuple[Any, LocalServer]:
 
     params.sampling.temp = 0.1
     params.use_jinja = True
-    options: dict[str, Any] = {"parallel_tool_calls": False}
+    options: dict[str, Any] = {}
     if facts.architecture == "smollm3":
         params.chat_template = resources.files(__package__).joinpath("smollm3.jinja").read_text()
         # This tag's embedding is so little trained that much of its probability leaks to rare tokens.
         options["logit_bias"] = [["<tool_call>", 2.0]]
+        options["stop"] = ["</tool_call>"]  # a second call would rest on a guess at the first one's result
 
     engine = xllamacpp.Server(params)
     return engine, LocalServer(f"{engine.listening_address}/v1", api_key, context_length, options)

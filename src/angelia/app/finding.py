@@ -1,0 +1,70 @@
+"""Finds stored conversations. It needs only the store, so a door can look before it sets up an agent."""
+
+from angelia.core.commands import Say
+from angelia.core.entries import UserMessage
+from angelia.core.errors import ConfigError
+from angelia.core.messages import Json
+from angelia.core.owners import ConversationInfo
+from angelia.core.text import valid_text
+from angelia.runtime.driver import message_claim
+from angelia.store.base import Store
+
+MOST_UNFINISHED = 1000
+
+
+async def by_id(store: Store, conversation: str) -> ConversationInfo:
+    """By its id, or a start of it that fits no other."""
+    conversation = valid_text(conversation)
+    if info := await store.conversation(conversation):
+        return info
+    found = await store.conversations(id_prefix=conversation, limit=2) if conversation else []
+    if len(found) != 1:
+        problem = "More than one conversation has" if found else "No conversation has"
+        raise ConfigError(f"{problem} an id that starts with {conversation!r}. See `angelia sessions list`.")
+    return found[0]
+
+
+async def unfinished(store: Store, person: str | None, folder: str | None) -> list[ConversationInfo]:
+    """Those with an open turn or a queued message that no live process sees to, the latest first."""
+    found = await store.conversations(
+        person=person, folder=folder, states=("running", "waiting"), limit=MOST_UNFINISHED
+    )
+    for conversation in await store.backlog():
+        info = await store.conversation(conversation)
+        wanted = (
+            info and not info.parent and person in (None, info.owner.person) and folder in (None, info.folder)
+        )
+        if info and wanted and await _queued(store, conversation):
+            found.append(info)
+    abandoned = {info.id: info for info in found if not await store.held(message_claim(info.id))}
+    return sorted(abandoned.values(), key=lambda info: -info.updated)
+
+
+async def latest(store: Store, person: str, folder: str) -> ConversationInfo | None:
+    """The folder's, if it has one."""
+    for place in (folder, None):
+        if found := await store.conversations(person=person, folder=place, limit=1):
+            return found[0]
+    return None
+
+
+async def to_resume(store: Store, person: str, folder: str) -> ConversationInfo | None:
+    """The folder's, if it has one. A turn that was stopped counts only if the person has not moved on."""
+    for place in (folder, None):
+        found = await store.conversations(person=person, folder=place, limit=1)
+        if (found and found[0].state == "stopped") or (found := await unfinished(store, person, place)):
+            return found[0]
+    return None
+
+
+async def launch_of(store: Store, info: ConversationInfo) -> Json:
+    """The door's options for the turn that resuming would take up."""
+    queued = await _queued(store, info.id)
+    if queued and info.state not in ("running", "waiting"):
+        return queued[0].launch
+    entries = reversed(await store.branch(info.id))
+    return next((each.launch for each in entries if isinstance(each, UserMessage) and not each.steering), {})
+
+
+async def _queued(store: Store, conversation: str) -> list[Say]:
+    return [each.command for each in await store.inbox(conversation) if isinstance(each.command, Say)]
