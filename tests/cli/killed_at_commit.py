@@ -16,9 +16,9 @@ def pass_boundary():
         os.kill(os.getpid(), signal.SIGKILL)
 
 
-async def commit_between_boundaries(store, *changes):
+async def commit_between_boundaries(store, *changes, **options):
     pass_boundary()
-    entries = await commit(store, *changes)
+    entries = await commit(store, *changes, **options)
     pass_boundary()
     return entries
 

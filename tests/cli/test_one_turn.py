@@ -264,6 +264,7 @@ def test_start_up_imports_only_what_it_needs(cli, model):
     assert (version, answer) == (f"angelia {__version__}\n", "Hello.\n")
     assert not for_version & {"asyncio", "msgspec", "sqlite3"}
     assert not for_a_turn & {
+        "httpx2",
         "numpy",
         "gguf",
         "xllamacpp",
@@ -300,11 +301,3 @@ def test_json_is_utf_8_in_any_locale(cli, model):
     model.script(say("é 日本"))
 
     assert "é 日本" in cli("--json", "-q", "Hi", env={"PYTHONIOENCODING": "latin-1"}, encoding="utf-8").stdout
-
-
-def test_a_proxy_that_cannot_be_used_is_named(cli, configure, model):
-    configure(model={"base_url": model.url.replace("http:", "https:")})
-
-    ran = cli("-z", "Hi", env={"all_proxy": f"socks://127.0.0.1:{model.server_port}", "no_proxy": ""})
-
-    assert (ran.returncode, "ALL_PROXY" in ran.stderr) == (1, True)

@@ -234,10 +234,10 @@ async def test_cancelling_during_any_commit_leaves_a_conversation_that_goes_on(
     chat, store = agent.start(folder=workdir), agent._runtime.store
     real, left = store.commit, iter(range(commits, -99, -1))
 
-    async def commit(*changes):
+    async def commit(*changes, **options):
         if next(left) == 1:
             asyncio.get_running_loop().call_soon(turn.cancel)
-        return await real(*changes)
+        return await real(*changes, **options)
 
     store.commit = commit
     turn = asyncio.create_task(chat.ask("Start."))
@@ -376,3 +376,19 @@ async def test_erasing_ends_a_turn_that_runs_or_waits_and_leaves_no_output(make_
 
     assert all("erased" in str(error) for error in await asyncio.gather(*turns, return_exceptions=True))
     assert not list(home.glob("scratch/*"))
+
+
+async def test_the_disk_is_synced_before_a_side_effect_a_request_and_an_answer(agent, chat, model):
+    store, unsynced = agent._runtime.store, []
+    real = store.commit
+
+    async def commit(*changes, synced=True):
+        entries = await real(*changes, synced=synced)
+        unsynced.extend(getattr(entry, "name", type(entry).__name__) for entry in entries if not synced)
+        return entries
+
+    store.commit = commit
+    model.script(call("read_file", path="."), call("terminal", command="true"), say("Done."))
+    await chat.ask("Go.")
+
+    assert unsynced == ["Reply", "read_file", "Reply", "Reply"]

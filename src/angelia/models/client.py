@@ -62,17 +62,20 @@ class ServedModel(_ChatModel):
         self.name = choice.model
         self.description = f"{choice.model} at {choice.base_url.partition('?')[0].rpartition('@')[2]}"
         self._choice = choice
-        self._window: int | None = None
+        self._endpoint: Endpoint | None = None
 
     async def endpoint(self, emit: Emit) -> Endpoint:
+        self._endpoint = self._endpoint or await self._discover(emit)
+        return self._endpoint
+
+    async def _discover(self, emit: Emit) -> Endpoint:
         choice, nearby = self._choice, is_nearby(self._choice.base_url)
-        self._window = self._window or await self._find_window(nearby, emit)
         first, stall = self._timeouts(nearby)
         return Endpoint(
             model=choice.model,
             base_url=choice.base_url,
             api_key=choice.api_key,
-            window=self._window,
+            window=await self._find_window(nearby, emit),
             max_tokens=self._settings.max_tokens,
             output_limit_field=choice.provider.output_limit_field,
             first_token_timeout=first,

@@ -4,47 +4,43 @@ import asyncio
 import json
 from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
 
 import msgspec
 
-from angelia.core.errors import ConfigError
 from angelia.core.text import one_line
-from angelia.core.version import VERSION
 from angelia.models.base import Endpoint
 from angelia.models.errors import Kind, ModelError, classify
 
 if TYPE_CHECKING:
-    import httpx2
+    import httpcore2
+
+    from angelia.models.connections import Connections
 
 MAX_REPLY_BYTES = 256 * 2**20  # a chunk's envelope is far larger than the token in it
-MAX_ERROR_BYTES = 2**20
-CONNECT_SECONDS = 15
+MAX_PAGE_BYTES = 2**24
 
 
 class Http:
-    """Keeps one connection pool for each server. Redirects are not followed, so a key stays with its own."""
-
     def __init__(self) -> None:
-        self._clients: dict[str, httpx2.AsyncClient] = {}
+        self._opened: Connections | None = None
 
     async def stream(self, endpoint: Endpoint, path: str, body: bytes, feed: Callable[[Any], bool]) -> bool:
         """Pass each JSON event to `feed`, which says whether the reply grew. True if `[DONE]` came.
 
         Only growth counts as a sign of life, since a stuck server may go on sending keep-alives.
         """
-        import httpx2
-
         clock, started, done = asyncio.get_running_loop().time, False, False
-        client, url = self._client(endpoint.base_url), _join(endpoint.base_url, path)
         try:
             async with (
                 asyncio.timeout(endpoint.first_token_timeout) as deadline,
-                client.stream("POST", url, content=body, headers=_headers(endpoint.api_key)) as response,
+                self._connections.request(_join(endpoint.base_url, path), endpoint.api_key, body) as response,
             ):
-                if response.status_code != 200:
-                    raise classify(response.status_code, await _error_body(response), response.headers)
-                async for data in events(response.aiter_bytes()):
+                if response.status != 200:
+                    headers = {
+                        name.decode().lower(): value.decode("latin-1") for name, value in response.headers
+                    }
+                    raise classify(response.status, await _page(response), headers)
+                async for data in events(response.aiter_stream()):
                     if data == b"[DONE]":
                         done = True
                         deadline.reschedule(clock() + 1)  # reading on to the end keeps the connection
@@ -54,50 +50,31 @@ class Http:
         except TimeoutError:
             if not done:
                 raise _silence(endpoint, started) from None
-        except httpx2.HTTPError as error:
+        except ModelError:
             if not done:
-                host, cause = urlsplit(url).netloc.rpartition("@")[2], str(error) or type(error).__name__
-                advice = "Check model.base_url and that the server is running"
-                raise ModelError(
-                    "transient", f"The connection to {host} failed ({cause}). {advice}"
-                ) from None
+                raise
         return done
 
     async def fetch(self, url: str, api_key: str, *, post: Any = None, seconds: float = 5) -> Any:
-        """The JSON at an address that a server need not have; None if it has not."""
-        import httpx2
-
-        method = "GET" if post is None else "POST"
+        """What is at an address that a server need not have; None if it has not."""
+        body = None if post is None else msgspec.json.encode(post)
         try:
-            async with asyncio.timeout(seconds):
-                response = await self._client(url).request(method, url, json=post, headers=_headers(api_key))
-            return response.json() if response.status_code == 200 else None
-        except (TimeoutError, ValueError, httpx2.HTTPError):
+            async with asyncio.timeout(seconds), self._connections.request(url, api_key, body) as response:
+                page = await _page(response)
+        except (TimeoutError, ModelError):
             return None
+        return page if response.status == 200 else None
 
     async def close(self) -> None:
-        while self._clients:
-            await self._clients.popitem()[1].aclose()
+        if self._opened:
+            await self._opened.close()
 
-    def _client(self, url: str) -> "httpx2.AsyncClient":
-        import httpx2
+    @property
+    def _connections(self) -> "Connections":
+        from angelia.models.connections import Connections  # not for commands that call no model
 
-        parts = urlsplit(url)
-        if parts.netloc not in self._clients:
-            secure = parts.scheme == "https"
-            try:
-                self._clients[parts.netloc] = httpx2.AsyncClient(
-                    verify=secure,  # loading certificates takes time, and plain HTTP needs none
-                    trust_env=secure or parts.hostname not in ("localhost", "127.0.0.1", "::1"),
-                    timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
-                    limits=httpx2.Limits(max_connections=None, keepalive_expiry=60),
-                )
-            except (ImportError, OSError, ValueError, httpx2.InvalidURL) as error:
-                raise ConfigError(
-                    f"No connection can be set up ({type(error).__name__}). Check HTTPS_PROXY, ALL_PROXY and"
-                    " SSL_CERT_FILE. A SOCKS proxy needs socks5:// and `pip install socksio`."
-                ) from None
-        return self._clients[parts.netloc]
+        self._opened = self._opened or Connections()
+        return self._opened
 
 
 async def events(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
@@ -160,11 +137,11 @@ def _decode(data: bytes) -> Any:
         raise ModelError("transient", f"The model's server sent no JSON but: {one_line(text, 200)}") from None
 
 
-async def _error_body(response: "httpx2.Response") -> Any:
+async def _page(response: "httpcore2.Response") -> Any:
     body = b""
-    async for chunk in response.aiter_bytes():
+    async for chunk in response.aiter_stream():
         body += chunk
-        if len(body) > MAX_ERROR_BYTES:
+        if len(body) > MAX_PAGE_BYTES:
             break
     return _json_or_text(body)
 
@@ -187,8 +164,3 @@ def _silence(endpoint: Endpoint, started: bool) -> ModelError:
 def _join(base_url: str, path: str) -> str:
     address, mark, query = base_url.partition("?")
     return address.rstrip("/") + path + mark + query
-
-
-def _headers(api_key: str) -> dict[str, str]:
-    headers = {"Content-Type": "application/json", "User-Agent": f"angelia/{VERSION}"}
-    return {**headers, "Authorization": f"Bearer {api_key}"} if api_key else headers

@@ -112,7 +112,14 @@ def _checked_url(base_url: str) -> str:
     url = base_url.strip().rstrip("/").removesuffix("/chat/completions")
     try:
         parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable():
+        (parts.hostname or "").encode("idna")  # refuses empty and overlong labels, as a look-up would
+        if (
+            parts.scheme in ("http", "https")
+            and parts.hostname
+            and parts.port != 0
+            and url.isprintable()
+            and parts.netloc.isascii()
+        ):
             return url
     except ValueError:
         pass

@@ -19,7 +19,8 @@ async def run_calls(turn: Turn) -> None:
     earlier: list[gate.Checked] = []
     while turn.history.open_calls:
         if wave := await _next_wave(turn, earlier):
-            await turn.commit(*(gate.starting(turn, checked) for checked in wave))
+            harmless = all(checked.repeatable for checked in wave)
+            await turn.commit(*(gate.starting(turn, checked) for checked in wave), synced=not harmless)
             await _run_together(turn, wave)
 
 
@@ -65,6 +66,9 @@ def _is_premature(checked: gate.Checked, earlier: list[gate.Checked]) -> bool:
 
 
 async def _run_together(turn: Turn, wave: list[gate.Checked]) -> None:
+    if len(wave) == 1:  # spares a task
+        await gate.run(turn, wave[0])
+        return
     # Each is let finish, so that one that parks the turn does not cut the others short.
     outcomes = await asyncio.gather(*(gate.run(turn, checked) for checked in wave), return_exceptions=True)
     errors = [outcome for outcome in outcomes if isinstance(outcome, BaseException)]

@@ -13,7 +13,7 @@ from angelia.core.entries import Asked, Resumed, TurnEnded
 from angelia.core.errors import LeaseLostError
 from angelia.core.events import Notice
 from angelia.runtime import asking, ending, inbox
-from angelia.runtime.feed import POLL_SECONDS, wait_briefly
+from angelia.runtime.feed import POLL_SECONDS
 from angelia.runtime.loop import run_steps
 from angelia.runtime.parts import Scene
 from angelia.runtime.turn import Turn
@@ -138,7 +138,7 @@ async def _until_answered(scene: Scene) -> None:
     while all(isinstance(queued.command, Say) for queued in await scene.runtime.store.inbox(scene.info.id)):
         if await _is_erased(scene):
             raise LeaseLostError("The conversation was erased while it waited for an answer.")
-        await wait_briefly(scene.inbox_changed)
+        await scene.inbox_changed.wait()
 
 
 async def _is_erased(scene: Scene) -> bool:

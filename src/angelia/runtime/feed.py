@@ -13,13 +13,38 @@ POLL_SECONDS = 0.2  # how soon another process's writes are noticed
 BACKLOG = 10_000
 
 
+class Signal:
+    """Says that this process has written something. What other processes write is polled for."""
+
+    def __init__(self) -> None:
+        self._wake = asyncio.Event()
+        self._given = False
+        self._timer: asyncio.TimerHandle | None = None  # one for many waits, as each costs
+
+    def set(self) -> None:
+        self._given = True
+        self._wake.set()
+
+    async def wait(self) -> bool:
+        """Whether it was given before it is time to poll again."""
+        self._timer = self._timer or asyncio.get_running_loop().call_later(POLL_SECONDS, self._time_to_poll)
+        await self._wake.wait()
+        self._wake.clear()
+        given, self._given = self._given, False
+        return given
+
+    def _time_to_poll(self) -> None:
+        self._timer = None
+        self._wake.set()
+
+
 class Subscription:
     def __init__(self, store: Store, conversation: str, after: int) -> None:
         self._store = store
         self._conversation = conversation
         self._cursor = after
         self._waiting: deque[tuple[Event, int]] = deque(maxlen=BACKLOG)
-        self._arrived = asyncio.Event()
+        self._arrived = Signal()
         self._open = True
 
     def offer(self, event: Event, previous: int) -> None:
@@ -41,7 +66,7 @@ class Subscription:
                     yield entry
                 if not was_open:
                     return
-            while self._waiting or (self._open and await wait_briefly(self._arrived)):
+            while self._waiting or (self._open and await self._arrived.wait()):
                 if self._waiting:
                     for event in await self._next():
                         yield event
@@ -79,13 +104,3 @@ class Feed:
             self._subscriptions[conversation].remove(subscription)
             if not self._subscriptions[conversation]:
                 del self._subscriptions[conversation]
-
-
-async def wait_briefly(signal: asyncio.Event) -> bool:
-    """Whether the signal came before it is time to poll again."""
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(POLL_SECONDS):
-            await signal.wait()
-    came = signal.is_set()
-    signal.clear()
-    return came

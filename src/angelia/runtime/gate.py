@@ -55,7 +55,10 @@ async def check(turn: Turn, asked_as: ToolCall, *, can_park: bool = True) -> Che
     ctx = ToolContext(turn, tools[call.name].plugin, call.id, can_park=can_park)
     try:
         bound = await tool.bind(ctx, call.arguments)
-        effects, repeatable = await _resolved(ctx, await tool.effects(bound)), tool.repeatable(bound)
+        effects, repeatable = (
+            await _resolved(bound, await tool.effects(bound), tool.paths(bound)),
+            tool.repeatable(bound),
+        )
     except (ToolError, OSError) as error:
         schema = f"\nIts schema: {deferred.schema_text(tool)}" if tool.deferred else ""
         return refusal(call, "invalid", _explained(error) + schema)
@@ -144,13 +147,14 @@ def refusal(call: ToolCall, status: ResultStatus, text: str) -> ToolResult:
     return ToolResult(call.id, call.name, status, text)
 
 
-async def _resolved(ctx: PluginContext, effects: Sequence[Effect] | None) -> list[Effect] | None:
+async def _resolved(call: Call, effects: Sequence[Effect] | None, plain: list[str]) -> list[Effect] | None:
     """A path that is not in its plain form is also judged by where it leads."""
     if effects is None:
         return None
+    ctx = call.ctx
     resolved: list[Effect] = []
     for effect in effects:
-        if isinstance(effect, Read | Write):
+        if isinstance(effect, Read | Write) and effect.path not in plain:
             spelled = posixpath.normpath(posixpath.join(ctx.folder, effect.path))
             paths = dict.fromkeys([await ctx.env.resolve(effect.path, ctx.folder), spelled])
             resolved += map(type(effect), paths)

@@ -5,7 +5,6 @@ from angelia.core.entries import Entry, UserMessage
 from angelia.core.text import one_line, valid_text
 from angelia.runtime import prompt
 from angelia.runtime.context import run_hook
-from angelia.runtime.feed import wait_briefly
 from angelia.runtime.parts import Scene
 from angelia.runtime.turn import Turn
 from angelia.sdk.hooks import TurnStarting
@@ -54,7 +53,7 @@ async def stops(scene: Scene) -> list[Consume]:
 
 async def until_stopped(scene: Scene) -> None:
     while not await stops(scene):
-        await wait_briefly(scene.inbox_changed)
+        await scene.inbox_changed.wait()
 
 
 def _message(

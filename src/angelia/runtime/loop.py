@@ -41,9 +41,8 @@ async def _next_reply(turn: Turn) -> None:
     if not prompt.is_current(scene):  # the turn was begun on another model
         await turn.commit(await prompt.build(scene))
     completion, spend = await call_model(scene, history.transcript, "turn", scene.emit)
-    await turn.commit(
-        repair.repaired(completion, spend.model, [*scene.tools, deferred.CALL], history.call_ids), spend
-    )
+    reply = repair.repaired(completion, spend.model, [*scene.tools, deferred.CALL], history.call_ids)
+    await turn.commit(reply, spend, synced=False)
 
 
 def _stuck_tool(turn: Turn) -> str | None:

@@ -19,7 +19,7 @@ from angelia.core.settings import Settings
 from angelia.core.text import valid_text
 from angelia.environments.base import Environment
 from angelia.models.base import Emit, Endpoint, Model
-from angelia.runtime.feed import Feed
+from angelia.runtime.feed import Feed, Signal
 from angelia.runtime.history import History
 from angelia.runtime.registry import Registry, Tools
 from angelia.runtime.secrets import Secrets
@@ -85,7 +85,7 @@ class Scene:
         self.tools = tools
         self.depth = depth  # how many parents it has
         self.history = History(info.folder)
-        self.inbox_changed = asyncio.Event()  # by this process; the writes of others are polled for
+        self.inbox_changed = Signal()
 
     def emit(self, event: Live) -> None:
         self.runtime.feed.publish(self.info.id, event)

@@ -22,14 +22,17 @@ class Turn:
         assert self.history.turn is not None
         return self.history.turn
 
-    async def commit(self, *writes: Entry | Change) -> None:
-        """Append the entries and make the other changes, all in one transaction."""
+    async def commit(self, *writes: Entry | Change, synced: bool = True) -> None:
+        """Append the entries and make the other changes, all in one transaction.
+
+        The disk need not be waited for if a synced commit follows before anything depends on this one.
+        """
         if not writes:
             return
         changes = [Append(self.scene.info.id, each) if isinstance(each, Entry) else each for each in writes]
         async with self._writing:
             try:
-                appended = await self.runtime.store.commit(self._lease, *changes)
+                appended = await self.runtime.store.commit(self._lease, *changes, synced=synced)
             except asyncio.CancelledError:
                 await self.scene.catch_up()  # the commit may have gone through all the same
                 raise

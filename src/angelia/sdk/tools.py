@@ -93,6 +93,10 @@ class Tool:
                 values[name] = [await ctx.env.resolve(path, ctx.folder) for path in values[name]]
         return Call(ctx=ctx, **values)
 
+    def paths(self, call: Call) -> list[Any]:
+        """The arguments that `bind` has resolved."""
+        return [getattr(call, name) for name in self._signature.paths]
+
     async def effects(self, call: Call) -> Sequence[Effect] | None:
         declared = self._effects(call) if callable(self._effects) else self._effects
         effects = await declared if inspect.isawaitable(declared) else declared

@@ -27,10 +27,12 @@ class Queued(Struct, frozen=True):
 class Store(Protocol):
     """Methods raise `StorageError` if the medium fails. A commit that returned is durable."""
 
-    async def commit(self, *changes: Change) -> list[Entry]:
+    async def commit(self, *changes: Change, synced: bool = True) -> list[Entry]:
         """Apply all or none, and return the appended entries, numbered.
 
         Raises `LeaseLostError` if a lease among the changes has passed to someone else.
+        One that is not `synced` outlasts any crash of the process, but a loss of power only once a
+        synced one has followed.
         """
 
     async def person(self, person: str) -> Person | None: ...

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 from angelia.core.errors import ConfigError
 
-_LIBRARIES = ("xllamacpp", "gguf", "numpy")
+_LIBRARIES = ("xllamacpp", "gguf", "numpy", "httpx2")
 
 # An allowlist, because a user's keys can go by any name.
 _INHERITED = frozenset(

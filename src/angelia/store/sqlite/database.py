@@ -26,13 +26,20 @@ class Database:
         self._path = path
         self._thread = Worker()
         self._connection: sqlite3.Connection | None = None
+        self._has_log = False
+        self._level = ""
 
     async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """Work runs in the order given, and to its end even if the caller is cancelled."""
         return await self._thread.do(lambda: self._run(work))
 
-    async def transact(self, work: Callable[[sqlite3.Connection], T]) -> T:
+    async def transact(self, work: Callable[[sqlite3.Connection], T], *, synced: bool = True) -> T:
         def atomically(db: sqlite3.Connection) -> T:
+            # With a rollback journal, a commit that is not synced could damage the file.
+            level = "FULL" if synced or not self._has_log else "NORMAL"
+            if level != self._level:
+                db.execute(f"PRAGMA synchronous = {level}")
+                self._level = level
             with _transaction(db):
                 return work(db)
 
@@ -46,6 +53,8 @@ class Database:
         try:
             if self._connection is None:
                 self._connection = _connect(self._path)
+                self._has_log = self._connection.execute("PRAGMA journal_mode").fetchone() == ("wal",)
+                self._level = "FULL"
             return work(self._connection)
         except (sqlite3.DatabaseError, OSError) as error:
             raise StorageError(explain(error, self._path or Path("memory"))) from error

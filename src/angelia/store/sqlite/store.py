@@ -33,8 +33,8 @@ class SqliteStore:
         self._db = Database(path)
         self._presence = Presence(path.parent / "run" if path else None)
 
-    async def commit(self, *changes: Change) -> list[Entry]:
-        return await self._db.transact(lambda db: apply(db, changes))
+    async def commit(self, *changes: Change, synced: bool = True) -> list[Entry]:
+        return await self._db.transact(lambda db: apply(db, changes), synced=synced)
 
     async def person(self, person: str) -> Person | None:
         rows = await self._rows("SELECT id, name, role FROM people WHERE id = ?", person)
