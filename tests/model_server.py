@@ -203,6 +203,7 @@ class ModelServer(ThreadingHTTPServer):
         self.pages = {}  # other paths, and their JSON
         self.fallback = None  # a function of the request, for when the script has run out
         self.new_prefixes = 0  # how many a test expects
+        self.checks_prefixes = True
         self.needs_key = True
         self.closing = False
         self._script = deque()
@@ -218,7 +219,8 @@ class ModelServer(ThreadingHTTPServer):
 
     def respond(self, request):
         with self._lock:
-            self._check_prefix(request)
+            if self.checks_prefixes:
+                self._check_prefix(request)
             self.requests.append(request)
             response = self._script.popleft() if self._script else self.fallback
             if fault := fault_in(request) or (response is None and "the script has run out"):

@@ -37,3 +37,21 @@ def test_it_answers_about_a_file_and_then_edits_it_on_a_warm_cache(keyless, work
     assert (workdir / "config.ini").read_text().rstrip() == CONFIG.replace("8431", "9000").rstrip(), edited
     usage = next(event for event in map(json.loads, edited.stdout.splitlines()) if "usage" in event)["usage"]
     assert usage["cached"] > 0.9 * usage["input"]
+
+
+def test_it_finishes_a_task_across_a_compaction(keyless, home, workdir):
+    """The threshold is set so low that reading the first file crosses it."""
+    (home / "config.yaml").write_text(
+        "{model: {provider: local}, compression: {threshold: 0.085, target_ratio: 0}}"
+    )
+    filler = "".join(f"Day {day}: calm sea, nothing to report.\n" for day in range(1, 41))
+    (workdir / "log.txt").write_text(filler)
+    (workdir / "config.ini").write_text(CONFIG)
+    keyless("-z", "Read log.txt and tell me if there was a storm.")
+
+    ran = keyless("-c", "--json", "-q", "What port is set in config.ini?")
+
+    events = [json.loads(line) for line in ran.stdout.splitlines()]
+    assert any(event["type"] == "compacted" and event.get("summary") for event in events), ran.stdout
+    assert "notice" not in [event["type"] for event in events]
+    assert (ran.returncode, "8431" in events[-1]["text"]) == (0, True), ran.stdout

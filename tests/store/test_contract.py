@@ -288,3 +288,14 @@ async def test_a_write_goes_through_though_its_caller_is_cancelled(store):
         write.cancel()
 
     assert len(await store.records(NOTES)) == 3
+
+
+async def test_the_end_of_a_branch_can_be_read_alone(store):
+    lease, _ = await begin(store, "a", "one")
+    assert await store.latest("a", Reply) is None
+    *_, reply, last = await store.commit(
+        lease, *(c.Append("a", each) for each in (Reply("x"), Reply("y"), UserMessage("z")))
+    )
+
+    assert await store.latest("a", Reply) == reply
+    assert await store.branch("a", since=reply.seq) == [reply, last]

@@ -68,21 +68,22 @@ def test_a_branch_is_exactly_what_was_appended_to_it(steps):
 @given(st.lists(entries, max_size=25))
 def test_any_journal_renders_to_valid_requests_that_extend_each_other(journal):
     """Lost and stray results included. A reply is stored only when it is the model's turn."""
-    history, earlier = History("/"), None
+    history, earlier, added = History("/"), None, []
     for entry in with_ids([e.UserMessage("first"), *journal, e.UserMessage("last")]):
-        if isinstance(entry, e.Reply) and isinstance(history.transcript.messages[-1], e.Reply):
+        if isinstance(entry, e.Reply) and isinstance(history.window.transcript.messages[-1], e.Reply):
             continue
         history.add(entry)
+        added.append(entry)
         if isinstance(entry, e.UserMessage):
-            request = Request(chat.encode_request(ENDPOINT, history.transcript), {})
+            request = Request(chat.encode_request(ENDPOINT, history.window.transcript), {})
             assert fault_in(request) is None, json.dumps(request.messages)
             assert earlier is None or request.extends(earlier)
             earlier = request
 
     reloaded = History("/")
-    for entry in history.entries:
+    for entry in added:
         reloaded.add(e.decode_entry(e.encode_entry(entry)[0], e.FORMAT, e.encode_entry(entry)[1], 0, 0))
-    assert chat.encode_request(ENDPOINT, reloaded.transcript) == earlier.raw
+    assert chat.encode_request(ENDPOINT, reloaded.window.transcript) == earlier.raw
 
 
 @given(st.sampled_from(["user", "reply", "tool_result", "other"]), st.binary(max_size=40))

@@ -21,6 +21,7 @@ from angelia.models.client import ASSUMED_WINDOW, Consent, EmbeddedModel, Served
 from angelia.runtime import deferred, upkeep
 from angelia.runtime.conversation import Conversation
 from angelia.runtime.feed import Feed
+from angelia.runtime.learned import LearnedWindows
 from angelia.runtime.parts import Door, Runtime, Scene
 from angelia.runtime.registry import Registry
 from angelia.runtime.secrets import Secrets
@@ -81,6 +82,7 @@ class Agent:
             registry=registry,
             secrets=Secrets({**variables, "model.api_key": settings.model.api_key}),
             clock=clock or (lambda: datetime.now().astimezone(zone)),
+            windows=LearnedWindows(store),
             safe_mode=safe_mode,
         )
 

@@ -1,7 +1,7 @@
 """Finds stored conversations. It needs only the store, so a door can look before it sets up an agent."""
 
 from angelia.core.commands import Say
-from angelia.core.entries import UserMessage
+from angelia.core.entries import Compacted, UserMessage
 from angelia.core.errors import ConfigError
 from angelia.core.messages import Json
 from angelia.core.owners import ConversationInfo
@@ -62,7 +62,8 @@ async def launch_of(store: Store, info: ConversationInfo) -> Json:
     queued = await _queued(store, info.id)
     if queued and info.state not in ("running", "waiting"):
         return queued[0].launch
-    entries = reversed(await store.branch(info.id))
+    compacted = await store.latest(info.id, Compacted)
+    entries = reversed(await store.branch(info.id, since=compacted.load_from if compacted else 0))
     return next((each.launch for each in entries if isinstance(each, UserMessage) and not each.steering), {})
 
 

@@ -84,6 +84,20 @@ class ToolResult(Entry, frozen=True, tag="tool_result"):
     details: Json = {}  # for doors, such as a diff; the model does not see it
 
 
+class Compacted(Entry, frozen=True, tag="compacted"):
+    """Starts a prefix with less in it. The entries that it leaves out or shortens stay in the journal."""
+
+    folder: str
+    tokens_before: int
+    threshold: int
+    keep_from: int  # the first entry that is still sent
+    prune_before: int  # tool output ahead of this entry is cut to a stub
+    clip_to: int = 0  # characters of the later output; 0 for all of it
+    summary: str = ""  # of everything before `keep_from`
+    opening: str = ""  # sent in place of that: the summary, and the running turn's request
+    load_from: int = 0  # a process that opens the conversation needs no entry ahead of this one
+
+
 class Moved(Entry, frozen=True, tag="moved"):
     """The conversation's working folder changed."""
 

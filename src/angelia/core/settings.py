@@ -35,6 +35,12 @@ class AgentSettings(Struct, frozen=True):
     disabled_toolsets: list[str] = []
 
 
+class CompressionSettings(Struct, frozen=True):
+    enabled: bool = True
+    threshold: Annotated[float, Meta(ge=0.05, le=0.95)] = 0.7  # of the window
+    target_ratio: Annotated[float, Meta(ge=0, le=0.5)] = 0.2  # of the threshold, kept word for word
+
+
 class PluginSettings(Struct, frozen=True):
     enabled: list[str] = []
     disabled: list[str] = []
@@ -44,6 +50,7 @@ class Settings(Struct, frozen=True):
     model: ModelSettings = ModelSettings()
     local: LocalSettings = LocalSettings()
     agent: AgentSettings = AgentSettings()
+    compression: CompressionSettings = CompressionSettings()
     plugins: PluginSettings = PluginSettings()
     toolsets: list[str] | None = None  # None: all of them
     timezone: str = ""

@@ -10,6 +10,8 @@ from angelia.core.events import Live
 from angelia.core.messages import Json, ToolSpec, Usage
 
 Message = UserMessage | Reply | ToolResult
+BYTES_PER_TOKEN = 4  # a rough mean, for where no server has counted
+
 Emit = Callable[[Live], None]
 
 

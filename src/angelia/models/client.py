@@ -8,14 +8,13 @@ from msgspec.structs import replace
 from angelia.core.errors import ConfigError
 from angelia.core.events import Notice, Progress
 from angelia.core.settings import ModelSettings, Settings
-from angelia.models import chat, window
-from angelia.models.base import Completion, Emit, Endpoint, Transcript
+from angelia.models import chat, discovery
+from angelia.models.base import BYTES_PER_TOKEN, Completion, Emit, Endpoint, Transcript
 from angelia.models.errors import ModelError
 from angelia.models.http import Http
 from angelia.models.providers import LOCAL, Choice, is_nearby
 
 ASSUMED_WINDOW = 128_000
-BYTES_PER_TOKEN = 4  # of the encoded request, so rather fewer of its text
 NEARBY_FIRST_TOKEN_SECONDS = 1800  # a CPU may read a long prompt for many minutes
 HOSTED_FIRST_TOKEN_SECONDS = 600  # reasoning models think unseen
 STALL_SECONDS = 120
@@ -87,7 +86,7 @@ class ServedModel(_ChatModel):
     async def _find_window(self, nearby: bool, emit: Emit) -> int:
         configured = self._settings.context_length
         if self._choice.provider.ollama_api and (
-            loaded := await window.loaded_by_ollama(self._http, self._choice)
+            loaded := await discovery.loaded_by_ollama(self._http, self._choice)
         ):
             if loaded < (configured or 16_384):
                 advice = "Start Ollama with a larger OLLAMA_CONTEXT_LENGTH for longer work."
@@ -95,7 +94,7 @@ class ServedModel(_ChatModel):
                     Notice(f"Ollama has loaded {self.name} with a window of only {loaded:,} tokens. {advice}")
                 )
             return min(loaded, configured or loaded)
-        return configured or (nearby and await window.served(self._http, self._choice)) or ASSUMED_WINDOW
+        return configured or (nearby and await discovery.served(self._http, self._choice)) or ASSUMED_WINDOW
 
 
 class EmbeddedModel(_ChatModel):

@@ -16,7 +16,7 @@ _ADVICE: dict[Kind, str] = {
     "quota": "Add credit with the provider or choose another model; then run `angelia resume`.",
     "auth": "Check model.api_key in config.yaml, or the key in .env.",
     "not_found": "Check model.default and model.base_url in config.yaml.",
-    "overflow": "The conversation no longer fits the model's window. Start a new one, or use a larger model.",
+    "overflow": "The request no longer fits the model's window. Send less at once, or use a larger model.",
     "rejected": "It would refuse the same request again.",
     "timeout": "If the server is only slow, raise model.first_token_timeout in config.yaml.",
 }
@@ -28,6 +28,11 @@ _OVERFLOW = re.compile(
     r"|available context size|greater than the context length|input token count \(\d+\) exceeds"
     r"|exceeded model token limit|reduce the length of the messages|prompt 超长"
     r"|context_length_exceeded|exceed_context_size",
+    re.I,
+)
+_WINDOW = re.compile(
+    r"(?:(?:maximum (?:context|prompt|allowed input) length|context (?:size|length|window)|token limit"
+    r"|tokens allowed|n_ctx)(?: is| of|:)? \(?|tokens > )(\d[\d,]{2,10}\d)",
     re.I,
 )
 _TEMPLATE = re.compile(
@@ -46,10 +51,13 @@ _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
 class ModelError(AngeliaError):
-    def __init__(self, kind: Kind, cause: str, *, retry_after: float | None = None) -> None:
+    def __init__(
+        self, kind: Kind, cause: str, *, retry_after: float | None = None, window: int | None = None
+    ) -> None:
         self.kind = kind
         self.cause = cause if cause.endswith((".", "!", "?")) else cause + "."
         self.retry_after = retry_after
+        self.window = window  # the real one, if an overflow names it
         super().__init__(f"{self.cause} {_ADVICE[kind]}")
 
     @property
@@ -66,7 +74,10 @@ def classify(status: int | None, body: Any, headers: Mapping[str, str] | None = 
     status = status or _implied_status(error)
     words = f"{error.get('type')} {error.get('code')} {error.get('metadata')} {message}"[:4000]
     cause = f"The model's server answered {status}: {one_line(message, 400) or 'no reason given'}"
-    return ModelError(_kind(status, words), cause, retry_after=_retry_after(headers or {}, message[:4000]))
+    kind = _kind(status, words)
+    named = _WINDOW.search(f"{words} n_ctx {error.get('n_ctx')}") if kind == "overflow" else None
+    window = int(named[1].replace(",", "")) if named else None
+    return ModelError(kind, cause, retry_after=_retry_after(headers or {}, message[:4000]), window=window)
 
 
 def _kind(status: int, words: str) -> Kind:

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from msgspec.structs import replace
 
-from angelia.core.entries import Asked, Reply, TurnEnded
+from angelia.core.entries import Asked, TurnEnded
 from angelia.core.errors import ToolError
 from angelia.core.text import digest, one_line
 from angelia.runtime import deferred
@@ -36,7 +36,7 @@ async def run_child(
         created=0.0,
         updated=0.0,
     )
-    await turn.runtime.store.commit(Create(info, _before_last_reply(turn) if fork else None))
+    await turn.runtime.store.commit(Create(info, turn.history.before_reply if fork else None))
     door = replace(parent.door, attended=False)
     child = Conversation(
         Scene(turn.runtime, info, door, deferred.with_search(tools, registry.toolsets), parent.depth + 1)
@@ -44,9 +44,3 @@ async def run_child(
     while isinstance(outcome := await child.ask(task, key=info.id), Asked):
         await child.answer(outcome.id, await put(replace(outcome, call_id="")) or "no")
     return outcome
-
-
-def _before_last_reply(turn: Turn) -> int:
-    entries = turn.history.entries
-    last = max(at for at, entry in enumerate(entries) if isinstance(entry, Reply))
-    return entries[last - 1].seq

@@ -68,10 +68,11 @@ class PluginContext:
         self._scene.emit(Progress(label, done, total))
 
     def service(self, protocol: Callable[..., T]) -> T | None:
-        return self._scene.runtime.registry.services.get(protocol)
+        provided = self._scene.runtime.registry.services.get(protocol)
+        return provided.value if provided else None
 
     async def history(self) -> Sequence[Entry]:
-        return tuple(self._scene.history.entries)
+        return await self._scene.runtime.store.branch(self._scene.info.id)
 
     async def complete(self, text: str, *, purpose: str, system: str = "", background: bool = False) -> str:
         return await side_call(self._scene, text, purpose=purpose, system=system, background=background)

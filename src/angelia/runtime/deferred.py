@@ -8,6 +8,7 @@ import msgspec
 from angelia.core.messages import ToolCall, ToolSpec
 from angelia.core.text import one_line
 from angelia.runtime.parts import Scene
+from angelia.runtime.recall import read_history
 from angelia.runtime.registry import Tools
 from angelia.runtime.repair import parse_arguments, tool_name
 from angelia.sdk.plugin import Owned
@@ -55,7 +56,8 @@ def with_search(tools: Tools, toolsets: dict[str, list[str]]) -> Tools:
         more = f"\nAlso: {one_line(', '.join(each.name for each in found[MAX_FOUND:]), 2000)}"
         return "\n".join(map(schema_text, found[:MAX_FOUND])) + (more if found[MAX_FOUND:] else "")
 
-    return {**tools, SEARCH: Owned("angelia", search)} if tools else {}
+    own = {each.name: Owned("angelia", each) for each in (search, read_history)}
+    return {**tools, **own} if tools else {}
 
 
 def schema_text(each: Tool) -> str:
@@ -70,7 +72,10 @@ def offered(scene: Scene) -> list[ToolSpec]:
 
 def catalogue(scene: Scene, specs: list[ToolSpec]) -> str:
     """The prompt's list of the tools that are not among `specs`."""
-    hidden = scene.tools.keys() - {spec.name for spec in specs}
+    hidden = scene.tools.keys() - {
+        read_history.name,
+        *(spec.name for spec in specs),
+    }  # compaction tells of that
     if not hidden:
         return ""
     if len(hidden) <= MAX_DESCRIBED:

@@ -13,11 +13,11 @@ MAX_PARALLEL = 8
 
 async def run_calls(turn: Turn) -> None:
     """Give every open call its result. One that a crash left half done is not simply run again."""
-    for call in turn.history.open_calls:
+    for call in turn.history.window.open_calls:
         if (started := turn.state.started.get(call.id)) and not started.repeatable:
             await gate.record(turn, call, ToolResult(call.id, started.name, "unknown", wording.UNKNOWN))
     earlier: list[gate.Checked] = []
-    while turn.history.open_calls:
+    while turn.history.window.open_calls:
         if wave := await _next_wave(turn, earlier):
             harmless = all(checked.repeatable for checked in wave)
             await turn.commit(*(gate.starting(turn, checked) for checked in wave), synced=not harmless)
@@ -27,7 +27,7 @@ async def run_calls(turn: Turn) -> None:
 def unfinished_results(turn: Turn, *, stopped: bool) -> list[ToolResult]:
     """Results for the calls that are still open as a turn ends."""
     results = []
-    for call in turn.history.open_calls:
+    for call in turn.history.window.open_calls:
         name = deferred.unwrap(call, turn.scene.tools).name
         if call.id not in turn.state.started:
             results.append(ToolResult(call.id, name, "cancelled", wording.NOT_RUN))
@@ -41,7 +41,7 @@ def unfinished_results(turn: Turn, *, stopped: bool) -> list[ToolResult]:
 async def _next_wave(turn: Turn, earlier: list[gate.Checked]) -> list[gate.Checked]:
     """The next calls that can overlap. A later one is checked afresh, as these may change its paths."""
     wave: list[gate.Checked] = []
-    for call in turn.history.open_calls[:MAX_PARALLEL]:
+    for call in turn.history.window.open_calls[:MAX_PARALLEL]:
         checked = await gate.check(turn, call)
         if wave and (
             isinstance(checked, ToolResult) or any(conflict(checked.effects, c.effects) for c in wave)

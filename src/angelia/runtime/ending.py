@@ -3,8 +3,8 @@
 from msgspec.structs import replace
 
 from angelia.core.entries import Entry, Failure, TurnEnded
-from angelia.core.text import gist, one_line
-from angelia.runtime import deferred, nudges
+from angelia.core.text import one_line
+from angelia.runtime import nudges
 from angelia.runtime.dispatch import unfinished_results
 from angelia.runtime.turn import Turn
 from angelia.store.changes import Change, Post, Update
@@ -36,9 +36,8 @@ def out_of_steps(turn: Turn) -> TurnEnded:
 
 def own_summary(turn: Turn) -> str:
     """From the record, for when the model gives none."""
-    calls = [(deferred.unwrap(call, turn.scene.tools), result) for call, result in turn.state.done]
     lines = dict.fromkeys(
-        f"- {call.name} {one_line(call.subject, 80)}: {result.status}" for call, result in calls
+        f"- {each.name} {one_line(each.subject, 80)}: {each.status}" for each in turn.state.done
     )
     return "\n".join(["I stopped before finishing. The last calls were:", *list(lines)[-MAX_LISTED:]])
 
@@ -58,22 +57,20 @@ async def close(turn: Turn, ending: TurnEnded, *also: Change) -> TurnEnded:
 
 def _failures(turn: Turn) -> list[Failure]:
     """Taken from the record, since a model may well report success regardless."""
-    failed: dict[tuple[str, str], Failure] = {}
+    failed: dict[tuple[bool, str], Failure] = {}
     malformed: dict[str, Failure] = {}  # by tool, as what they were about may not be known
-    for asked_as, result in turn.state.done:
-        call = deferred.unwrap(asked_as, turn.scene.tools)
-        failure = Failure(call.name, one_line(turn.runtime.secrets.mask(call.subject), 80), gist(result.text))
+    for call in turn.state.done:
+        failure = Failure(call.name, one_line(turn.runtime.secrets.mask(call.subject), 80), call.problem)
         # One tool can make good another's failure to change a file, but reading it does not.
-        started = turn.state.started.get(call.id)
-        key = ("look" if started and started.repeatable else "change", call.subject or call.name)
-        if result.status == "ok":
+        key = (call.only_looked, call.subject or call.name)
+        if call.status == "ok":
             failed.pop(key, None)
-            failed.pop(("look", key[1]), None)
+            failed.pop((True, key[1]), None)
             malformed = {
-                name: each for name, each in malformed.items() if name != call.name and key[0] == "look"
+                name: each for name, each in malformed.items() if name != call.name and call.only_looked
             }
-        elif result.status == "invalid":
+        elif call.status == "invalid":
             malformed[call.name] = failure
-        elif result.status != "cancelled":
+        elif call.status != "cancelled":
             failed[key] = failure
     return [*failed.values(), *malformed.values()][-MAX_LISTED:]

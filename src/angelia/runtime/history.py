@@ -4,129 +4,110 @@ Nothing else holds a turn's state, which is why any process can take it up after
 """
 
 from collections import Counter
-from collections.abc import Iterator
+
+from msgspec import Struct
 
 from angelia.core import entries as e
-from angelia.core.messages import Example, ToolCall
-from angelia.models.base import Message, Transcript
+from angelia.core.messages import ToolCall
+from angelia.core.text import gist, one_line
 from angelia.runtime.repeats import Repeats
+from angelia.runtime.window import Window
 
-# Strict chat templates want an assistant's turn before each of the user's, and none that is empty.
-_NO_REPLY = "(no reply)"
-_LOST_RESULT = "Interrupted: outcome unknown."
+USELESS_SHARE = 0.99  # of its size before, that a request still has after a useless compaction
+
+
+class Done(Struct, frozen=True):
+    """What is kept of a finished call, for as long as its turn lasts."""
+
+    name: str
+    subject: str
+    status: e.ResultStatus
+    problem: str
+    only_looked: bool
 
 
 class TurnState:
     def __init__(self, opening: e.UserMessage) -> None:
         self.opening = opening
+        self.steering: list[e.UserMessage] = []
         self.ending: e.TurnEnded | None = None
         self.steps = 0
         self.notes: Counter[str] = Counter()
         self.reply: e.Reply | None = None  # the latest, until a message follows it
         self.answer = ""  # with the pieces of one that was cut off and continued
-        self.started: dict[str, e.ToolStarted] = {}
-        self.results: dict[str, e.ToolResult] = {}  # nested calls' too
-        self.done: list[tuple[ToolCall, e.ToolResult]] = []
+        self.started: dict[str, e.ToolStarted] = {}  # of the latest reply's calls, and those nested in them
+        self.results: dict[str, e.ToolResult] = {}
+        self.done: list[Done] = []
         self.asked: dict[str, e.Asked] = {}
         self.answers: dict[str, str] = {}
         self.repeats = Repeats()
         self.crashes = 0  # since a call last succeeded
+        self.compacted: e.Compacted | None = None  # until a reply shows what it saved
+        self.useless_compactions = 0
 
 
 class History:
     def __init__(self, folder: str) -> None:
-        self.entries: list[e.Entry] = []
-        self.transcript = Transcript()
+        self.seq = 0
+        self.before_reply = 0  # the entry ahead of the latest reply
+        self.window = Window()
         self.prompt: e.Prompt | None = None
-        self.sections: dict[str, str] = {}  # digests of the prompt's sections as the model knows them
-        self.updates: dict[str, str] = {}  # those that rode on a message, and so outrank any prompt
         self.folder = folder
         self.turn: TurnState | None = None  # the latest, ended or not
         self.endings: dict[str, e.TurnEnded] = {}  # by the key of the message that opened the turn
         self.call_ids: set[str] = set()
-        self._calls: dict[str, ToolCall] = {}  # of the latest reply, until all have their result
-        self._results: dict[str, e.ToolResult] = {}
 
     @property
-    def seq(self) -> int:
-        return self.entries[-1].seq if self.entries else 0
+    def updates(self) -> dict[str, str]:
+        """Digests of the prompt's sections that rode on a message, and so outrank any prompt."""
+        messages = (each for each in self.window.shown if isinstance(each, e.UserMessage))
+        return {name: digest for message in messages for name, digest in message.sections.items()}
 
     @property
-    def open_calls(self) -> list[ToolCall]:
-        return [call for call in self._calls.values() if call.id not in self._results]
+    def sections(self) -> dict[str, str]:
+        """Digests of the prompt's sections as the model knows them."""
+        return (self.prompt.sections if self.prompt else {}) | self.updates
 
     def add(self, entry: e.Entry) -> None:
-        self.entries.append(entry)
         match entry:
             case e.Prompt():
-                self.prompt, self.sections = entry, entry.sections | self.updates
-                self.transcript.system, self.transcript.tools = entry.system, entry.tools
-                self.transcript.examples = list(_as_turns(entry.examples))
-            case e.UserMessage():
-                self._say(entry)
-                self.sections |= entry.sections
-                self.updates |= entry.sections
-                if not entry.steering:
-                    self.turn = TurnState(entry)
-            case e.Note():
-                self._say(e.UserMessage(f"[{entry.text}]"))
-                self.transcript.wants_call = entry.wants_call
+                self.prompt = entry
+            case e.UserMessage(steering=False):
+                self.turn = TurnState(entry)
             case e.Reply():
-                self._reply(entry)
-            case e.Moved():
+                self.before_reply = self.seq
+                self.call_ids.update(call.id for call in entry.calls)
+            case e.Moved() | e.Compacted():
                 self.folder = entry.folder
         if self.turn:
             self._follow(self.turn, entry)
-        if isinstance(entry, e.ToolResult) and entry.call_id in self._calls:
-            self._results.setdefault(entry.call_id, entry)
-            if len(self._results) == len(self._calls):
-                self._close_calls()
-
-    def _say(self, message: e.UserMessage) -> None:
-        self._close_calls()
-        self.transcript.wants_call = False
-        messages = self.transcript.messages
-        if messages and not isinstance(messages[-1], e.Reply):
-            messages.append(e.Reply(_NO_REPLY))
-        messages.append(message)
-
-    def _reply(self, reply: e.Reply) -> None:
-        self._close_calls()
-        self.transcript.messages.append(reply if reply.text or reply.calls else e.Reply(_NO_REPLY))
-        self.transcript.wants_call = False
-        self._calls = {call.id: call for call in reply.calls}
-        self.call_ids.update(self._calls)
-
-    def _close_calls(self) -> None:
-        """Results go back in call order, and no call goes without one."""
-        results: list[Message] = [
-            self._results.get(call.id) or e.ToolResult(call.id, call.name, "unknown", _LOST_RESULT)
-            for call in self._calls.values()
-        ]
-        self.transcript.messages += results
-        self._calls, self._results = {}, {}
+        self.window.add(entry)
+        self.seq = entry.seq
 
     def _follow(self, turn: TurnState, entry: e.Entry) -> None:
         match entry:
             case e.Reply():
-                turn.steps += 1
-                turn.reply = entry
-                turn.answer = "" if entry.calls else turn.answer + entry.text
+                _replied(turn, entry)
             case e.Note():
                 turn.notes[entry.reason] += 1
                 turn.reply = None
                 turn.answer = turn.answer if entry.reason == "cut_off" else ""
-            case e.UserMessage():
+            case e.UserMessage(steering=True):
+                turn.steering.append(entry)
                 turn.reply, turn.answer = None, ""
                 turn.repeats = Repeats()
             case e.ToolStarted():
                 turn.started[entry.call_id] = entry
             case e.ToolResult():
-                self._count(turn, entry)
+                turn.results[entry.call_id] = entry
+                if call := self.window.call(entry.call_id):
+                    _finished(turn, call, entry)
             case e.Asked():
                 turn.asked[entry.id] = entry
             case e.Answered():
                 turn.answers[entry.id] = entry.answer
+            case e.Compacted():
+                turn.compacted = entry
             case e.Resumed() if turn.ending:
                 del self.endings[turn.opening.key]
                 turn.ending, turn.crashes = None, 0
@@ -136,21 +117,26 @@ class History:
             case e.TurnEnded():
                 turn.ending = self.endings[turn.opening.key] = entry
 
-    def _count(self, turn: TurnState, result: e.ToolResult) -> None:
-        turn.results[result.call_id] = result
-        if call := self._calls.get(result.call_id):
-            turn.done.append((call, result))
-            turn.repeats.add(call, result)
-            if result.status == "ok":
-                turn.crashes = 0
-                turn.notes.pop("empty", None)
+
+def _replied(turn: TurnState, reply: e.Reply) -> None:
+    turn.steps += 1
+    turn.reply = reply
+    turn.answer = "" if reply.calls else turn.answer + reply.text
+    turn.started, turn.results = {}, {}
+    if turn.compacted:
+        useless = reply.usage.input >= min(
+            USELESS_SHARE * turn.compacted.tokens_before, turn.compacted.threshold
+        )
+        turn.compacted, turn.useless_compactions = None, turn.useless_compactions + 1 if useless else 0
 
 
-def _as_turns(examples: list[Example]) -> Iterator[Message]:
-    for number, example in enumerate(examples):
-        yield e.UserMessage(example.request)
-        for index, step in enumerate(example.steps):
-            call = ToolCall(f"example_{number}_{index}", step.tool, step.arguments)
-            yield e.Reply(calls=[call])
-            yield e.ToolResult(call.id, call.name, "ok", step.result)
-        yield e.Reply(example.answer)
+def _finished(turn: TurnState, call: ToolCall, result: e.ToolResult) -> None:
+    started, bridged = turn.started.get(call.id), call.arguments.get("arguments")
+    meant = ToolCall("", "", bridged) if call.name != result.name and isinstance(bridged, dict) else call
+    problem = "" if result.status == "ok" else gist(result.text)
+    looked = bool(started and started.repeatable)
+    turn.done.append(Done(result.name, one_line(meant.subject, 400), result.status, problem, looked))
+    turn.repeats.add(call, result)
+    if result.status == "ok":
+        turn.crashes = 0
+        turn.notes.pop("empty", None)

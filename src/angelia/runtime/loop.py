@@ -1,8 +1,11 @@
 """The loop. Each step is decided from the journal alone, so resuming is just running it again."""
 
+import itertools
+
 from angelia.core.entries import Note, TurnEnded
 from angelia.core.errors import AngeliaError, LeaseLostError, StorageError
-from angelia.runtime import deferred, ending, inbox, nudges, prompt, repair, repeats, wording
+from angelia.models.errors import ModelError
+from angelia.runtime import compaction, deferred, ending, inbox, nudges, prompt, repair, repeats, wording
 from angelia.runtime.dispatch import run_calls
 from angelia.runtime.model_calls import call_model
 from angelia.runtime.turn import Turn
@@ -38,9 +41,17 @@ async def run_steps(turn: Turn) -> TurnEnded:
 
 async def _next_reply(turn: Turn) -> None:
     scene, history = turn.scene, turn.history
-    if not prompt.is_current(scene):  # the turn was begun on another model
-        await turn.commit(await prompt.build(scene))
-    completion, spend = await call_model(scene, history.transcript, "turn", scene.emit)
+    for overflows in itertools.count(1):
+        if not prompt.is_current(scene):  # the turn was begun on another model
+            await turn.commit(await prompt.build(scene))
+        if compaction.is_due(turn):
+            await compaction.compact(turn)
+        try:
+            completion, spend = await call_model(scene, history.window.transcript, "turn", scene.emit)
+            break
+        except ModelError as error:
+            if error.kind != "overflow" or not await compaction.recover(turn, overflows):
+                raise
     reply = repair.repaired(completion, spend.model, [*scene.tools, deferred.CALL], history.call_ids)
     await turn.commit(reply, spend, synced=False)
 

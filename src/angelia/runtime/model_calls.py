@@ -31,6 +31,8 @@ async def call_model(
         try:
             completion = await runtime.model.complete(endpoint, transcript, masked)
         except ModelError as error:
+            if error.window:
+                await runtime.windows.learn(endpoint, error.window)
             delay = retry_delay(error, attempt)
             if (
                 not error.retryable

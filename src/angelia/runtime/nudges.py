@@ -25,13 +25,9 @@ def nudge(state: TurnState, *, weak_model: bool) -> Note | None:
 
 def claims_unmade_change(state: TurnState) -> bool:
     """Having read a file, a weak model often reports the edit that it had in mind as made."""
-    ran = [state.started[call.id] for call, result in state.done if result.status == "ok"]
-    about_files = bool(state.done or _FILE_NAME.search(state.answer))
-    return (
-        about_files
-        and all(started.repeatable for started in ran)
-        and _CLAIMS_A_CHANGE.search(state.answer) is not None
-    )
+    about_files = state.done or _FILE_NAME.search(state.answer)
+    only_looked = all(call.only_looked for call in state.done if call.status == "ok")
+    return bool(about_files and only_looked and _CLAIMS_A_CHANGE.search(state.answer))
 
 
 def _note(state: TurnState, weak_model: bool) -> Note | None:
@@ -39,7 +35,7 @@ def _note(state: TurnState, weak_model: bool) -> Note | None:
         return Note("empty", wording.EMPTY)
     if state.reply and state.reply.cut_off:
         return Note("cut_off", wording.CUT_OFF)
-    declined = any(result.status == "denied" for _, result in state.done)
+    declined = any(call.status == "denied" for call in state.done)
     return _call_for_action(state) if weak_model and not declined else None
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from angelia.core.entries import Entry
+from angelia.core.entries import Compacted, Entry
 from angelia.core.errors import AngeliaError, StorageError
 from angelia.core.events import Live, Notice
 from angelia.core.messages import Json
@@ -21,6 +21,7 @@ from angelia.environments.base import Environment
 from angelia.models.base import Emit, Endpoint, Model
 from angelia.runtime.feed import Feed, Signal
 from angelia.runtime.history import History
+from angelia.runtime.learned import LearnedWindows
 from angelia.runtime.registry import Registry, Tools
 from angelia.runtime.secrets import Secrets
 from angelia.sdk.context import ModelInfo
@@ -41,10 +42,11 @@ class Runtime(Struct, kw_only=True):
     registry: Registry
     secrets: Secrets
     clock: Callable[[], datetime]
+    windows: LearnedWindows
     safe_mode: bool = False
 
     async def endpoint(self, emit: Emit) -> Endpoint:
-        endpoint = await self.model.endpoint(emit)
+        endpoint = await self.windows.applied(await self.model.endpoint(emit))
         self.model_info = ModelInfo(endpoint.model, endpoint.window)
         return endpoint
 
@@ -99,7 +101,13 @@ class Scene:
 
     async def catch_up(self) -> None:
         store, seq = self.runtime.store, self.history.seq
-        self.learn(await store.entries(self.info.id, seq) if seq else await store.branch(self.info.id))
+        if seq:
+            self.learn(await store.entries(self.info.id, seq))
+        else:  # so that opening a conversation of months costs no more than a short one
+            compacted = await store.latest(self.info.id, Compacted)
+            for entry in await store.branch(self.info.id, since=compacted.load_from if compacted else 0):
+                if entry.seq > self.history.seq:  # else another task has loaded it meanwhile
+                    self.history.add(entry)
 
     def report(self, culprit: str, error: BaseException) -> str:
         """Tell of a fault in a plugin's code. Returns the sentence."""

@@ -29,7 +29,7 @@ async def build(scene: Scene) -> Prompt:
 async def changes(scene: Scene) -> tuple[list[str], dict[str, str]]:
     """What to tell the model of the sections that have changed, and their new digests."""
     known = scene.history.sections
-    sections = await _sections(scene, scene.history.transcript.tools)
+    sections = await _sections(scene, scene.history.window.transcript.tools)
     texts, digests = [], {}
     for name, text in (dict.fromkeys(known, "") | sections).items():
         if text is None or (new := digest(text) if text else _GONE) == known.get(name, _GONE):

@@ -23,7 +23,7 @@ class Registry:
         self.commands: dict[str, Owned[SlashCommand]] = {}
         self.sections: dict[str, Owned[Section]] = {}
         self.examples: list[Example] = []
-        self.services: dict[object, Any] = {}
+        self.services: dict[object, Owned[Any]] = {}
         self.tasks: list[Owned[Callable[[], Awaitable[None]]]] = []
         self.closers: list[Owned[Callable[[], Awaitable[None]]]] = []
         self.settings: dict[str, type] = {}
@@ -44,7 +44,7 @@ class Registry:
         self.commands |= {name: Owned(plugin, command) for name, command in added.commands.items()}
         self.sections |= {f"{plugin}.{name}": Owned(plugin, part) for name, part in added.sections.items()}
         self.examples += added.examples
-        self.services |= added.services
+        self.services |= {protocol: Owned(plugin, each) for protocol, each in added.services.items()}
         self.tasks += [Owned(plugin, task) for task in added.tasks]
         self.closers += [Owned(plugin, close) for close in added.closers]
         self.settings |= added.settings

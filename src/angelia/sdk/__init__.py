@@ -4,6 +4,7 @@ from angelia.core.effects import Effect, Read, Run, Use, Verdict, Write
 from angelia.core.entries import (
     Answered,
     Asked,
+    Compacted,
     Custom,
     Entry,
     Reply,
@@ -19,7 +20,7 @@ from angelia.core.owners import ConversationInfo, Owner
 from angelia.core.text import decode_text, head_and_tail
 from angelia.environments.base import Environment, Exit, FileInfo, Job, JobState
 from angelia.sdk.context import Context, ModelInfo
-from angelia.sdk.hooks import AfterTool, BeforeTool, TimerFired, TurnStarting
+from angelia.sdk.hooks import AfterTool, BeforeCompaction, BeforeTool, ContextEngine, TimerFired, TurnStarting
 from angelia.sdk.plugin import Plugin
 from angelia.sdk.storage import Collection, Storage
 from angelia.sdk.tools import Call, Output, Tool, WorkspacePath, tool
@@ -28,10 +29,13 @@ __all__ = [
     "AfterTool",
     "Answered",
     "Asked",
+    "BeforeCompaction",
     "BeforeTool",
     "Call",
     "Collection",
+    "Compacted",
     "Context",
+    "ContextEngine",
     "ConversationInfo",
     "Custom",
     "Effect",

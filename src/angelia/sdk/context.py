@@ -67,7 +67,8 @@ class Context(Protocol):
     def service(self, protocol: Callable[..., T]) -> T | None:
         """What some plugin provides under this protocol."""
 
-    async def history(self) -> Sequence[Entry]: ...
+    async def history(self) -> Sequence[Entry]:
+        """The whole conversation, with what compaction has taken out of the window."""
 
     async def ask(self, question: str, choices: Sequence[str] = ()) -> str | None:
         """Ask the person; None if nobody is there. Only in a tool.

@@ -1,12 +1,13 @@
 """Moments at which a plugin can step in. To only watch, hook an entry class such as `TurnEnded`."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from msgspec import Struct
 
 from angelia.core.effects import Effect
-from angelia.core.entries import ResultStatus
+from angelia.core.entries import Entry, ResultStatus
+from angelia.sdk.context import Context
 
 
 class TurnStarting(Struct, frozen=True):
@@ -39,3 +40,16 @@ class TimerFired(Struct, frozen=True):
     key: str
     due: float
     value: Any
+
+
+class BeforeCompaction(Struct, frozen=True):
+    """These entries are about to give way to a summary. Return text on what it must keep."""
+
+    entries: Sequence[Entry]
+
+
+class ContextEngine(Protocol):
+    """Provide one, and it writes the summaries in place of the model."""
+
+    async def summarise(self, ctx: Context, summary: str, entries: Sequence[Entry], limit: int) -> str:
+        """The summary so far with these entries worked in, in at most `limit` characters."""

@@ -1,7 +1,7 @@
 """What every store provides. `tests/store/test_contract.py` holds each implementation to it."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from msgspec import Struct
 
@@ -10,6 +10,8 @@ from angelia.core.entries import Entry
 from angelia.core.messages import Usage
 from angelia.core.owners import Chat, ConversationInfo, Person, State
 from angelia.store.changes import Change, Lease, Post, Shelf, Timer
+
+E = TypeVar("E", bound=Entry)
 
 WRITER_PREFIX = "conversation:"
 
@@ -52,8 +54,11 @@ class Store(Protocol):
     ) -> list[ConversationInfo]:
         """Those that are nobody's child, the latest active first."""
 
-    async def branch(self, conversation: str) -> list[Entry]:
-        """The entries from the first to the head."""
+    async def branch(self, conversation: str, since: int = 0) -> list[Entry]:
+        """The entries from the first, or from that number, to the head."""
+
+    async def latest(self, conversation: str, kind: type[E]) -> E | None:
+        """The entry of this kind that is nearest to the head."""
 
     async def entries(self, conversation: str, after: int) -> list[Entry]:
         """All that this conversation appended after that number."""

@@ -4,7 +4,7 @@ import sys
 
 import msgspec
 
-from angelia.core.entries import Note, Reply, ToolResult, ToolStarted, TurnEnded, UserMessage
+from angelia.core.entries import Compacted, Note, Reply, ToolResult, ToolStarted, TurnEnded, UserMessage
 from angelia.core.events import Event, Notice, Progress, Retrying, TextDelta
 from angelia.core.text import gist, one_line
 from angelia.doors.cli.screen import ProgressLine, show, tell
@@ -66,6 +66,8 @@ class Display:
             case Progress(label, done, total) if not self._quiet or total or sys.stderr.isatty():
                 self._end_line()
                 self._progress.update(label, done, total)
+            case Compacted() if not self._quiet:
+                self._tell(f"  (compacted, at about {event.tokens_before:,} tokens)")
             case Notice(text):
                 self._tell(text)
             case TurnEnded():

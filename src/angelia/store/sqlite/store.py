@@ -12,7 +12,7 @@ from angelia.core.commands import Command
 from angelia.core.entries import Entry, decode_entry
 from angelia.core.messages import Usage
 from angelia.core.owners import Chat, ConversationInfo, Owner, Person, State
-from angelia.store.base import Queued
+from angelia.store.base import E, Queued
 from angelia.store.changes import Change, Lease, Post, Shelf, Timer
 from angelia.store.presence import Presence
 from angelia.store.sqlite import erasure
@@ -23,6 +23,10 @@ from angelia.store.sqlite.writes import apply, shelf_name
 _INFO = ("id", "door", "folder", "workspace", "parent", "title", "state", "created", "updated")
 _CONVERSATIONS = f"SELECT person, chat, {', '.join(_INFO)} FROM conversations"
 _ENTRIES = "SELECT kind, version, coalesce(body, data), seq, time FROM entries LEFT JOIN blobs ON hash = blob"
+_BRANCH = (  # from the head back, for as long as a condition that follows holds
+    "WITH RECURSIVE branch (seq) AS (SELECT head FROM conversations WHERE id = ?"
+    " UNION ALL SELECT parent FROM entries JOIN branch USING (seq)"
+)
 _commands: msgspec.json.Decoder[Command] = msgspec.json.Decoder(Command)
 
 
@@ -68,13 +72,14 @@ class SqliteStore:
         query = f"{_CONVERSATIONS} WHERE {where} ORDER BY updated DESC LIMIT ?"
         return [_info(*row) for row in await self._rows(query, *used.values(), limit)]
 
-    async def branch(self, conversation: str) -> list[Entry]:
-        return await self._entries(
-            "WITH RECURSIVE branch (seq) AS (SELECT head FROM conversations WHERE id = ?"
-            " UNION ALL SELECT parent FROM entries JOIN branch USING (seq))"
-            f" {_ENTRIES} WHERE seq IN branch ORDER BY seq",
-            conversation,
-        )
+    async def branch(self, conversation: str, since: int = 0) -> list[Entry]:
+        query = f"{_BRANCH} WHERE parent >= ?) {_ENTRIES} WHERE seq IN branch ORDER BY seq"
+        return await self._entries(query, conversation, since)
+
+    async def latest(self, conversation: str, kind: type[E]) -> E | None:
+        query = f"{_BRANCH} WHERE kind != ?) {_ENTRIES} WHERE seq = (SELECT min(seq) FROM branch)"
+        found = await self._entries(query, conversation, kind.__struct_config__.tag)
+        return found[0] if found and isinstance(found[0], kind) else None
 
     async def entries(self, conversation: str, after: int) -> list[Entry]:
         return await self._entries(
