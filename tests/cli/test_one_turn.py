@@ -265,6 +265,7 @@ def test_start_up_imports_only_what_it_needs(cli, model):
     assert not for_version & {"asyncio", "msgspec", "sqlite3"}
     assert not for_a_turn & {
         "httpx2",
+        "genai_prices",
         "numpy",
         "gguf",
         "xllamacpp",

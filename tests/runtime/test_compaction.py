@@ -128,7 +128,7 @@ async def test_each_summary_builds_on_the_last_from_unpruned_text_and_is_in_the_
         False,
     )
     assert ("Notes 1." in second.last, "page 1 starts" in second.last) == (True, False)
-    assert "compression" in await open_chat.agent._runtime.store.spent(chat.info.id)
+    assert "compression" in await open_chat.agent._runtime.store.spent("purpose")
 
 
 async def test_steering_is_kept_word_for_word_too(open_chat, model):

@@ -188,7 +188,7 @@ async def test_a_side_call_is_in_the_ledger_and_in_the_background_waits_for_the_
     gate.set()
 
     assert ((await turn).text, await side) == ("Answer.", "A title")
-    assert set(await agent._runtime.store.spent(chat.info.id)) == {"turn", "title"}
+    assert set(await agent._runtime.store.spent("purpose")) == {"turn", "title"}
 
 
 @tool(effects=[], after_crash="repeat")

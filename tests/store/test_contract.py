@@ -4,11 +4,12 @@ import asyncio
 import hashlib
 
 import pytest
+from msgspec.structs import replace
 
 from angelia.core.commands import Say, Stop
 from angelia.core.entries import Reply, UserMessage
 from angelia.core.errors import LeaseLostError, StorageError
-from angelia.core.messages import Usage
+from angelia.core.messages import Spent, Usage
 from angelia.core.owners import Chat, ConversationInfo, Owner, Person
 from angelia.store import changes as c
 from angelia.store.base import Queued, writer_lease
@@ -204,13 +205,23 @@ async def test_clearing_a_timer_spares_one_that_was_set_anew(store):
     assert await store.timers(20) == [c.Timer("cron", "job", 20, "a")]
 
 
-async def test_the_ledger_adds_up_by_purpose(store):
+async def test_the_ledger_adds_up_by_group_time_turn_and_family_and_outlasts_erasure(store):
     await begin(store, "a")
-    await store.commit(
-        *(c.Spend("a", "owner", why, "m", Usage(10, 2, 1)) for why in ("turn", "turn", "title"))
-    )
+    await begin(store, "child", parent="a")
+    line = c.Spend(time=1, conversation="a", person="owner", purpose="turn", model="m", usage=Usage(10, 2, 1))
+    later = replace(line, time=5, conversation="child", turn="7", purpose="title", usd=0.5)
+    await store.commit(line, later, replace(line, conversation="erased", usd=0.25))
 
-    assert await store.spent("a") == {"turn": Usage(20, 4, 2), "title": Usage(10, 2, 1)}
+    assert await store.spent("purpose", conversation="a") == {
+        "turn": Spent(1, 10, 2, 1, 0, 0.0, 1),
+        "title": Spent(1, 10, 2, 1, 0, 0.5, 0),
+    }
+    assert await store.spent(since=5) == await store.spent(turn="7") == {"": Spent(1, 10, 2, 1, 0, 0.5, 0)}
+    ((number, unpriced),) = (await store.unpriced()).items()
+    await store.commit(c.Priced(number, None))
+    await store.erase_conversation("a")
+    assert (unpriced, await store.unpriced()) == (line, {})
+    assert await store.spent("conversation") == {"": Spent(3, 30, 6, 3, 0, 0.75, 1)}
 
 
 async def test_conversations_are_listed_by_activity_and_without_children(store):

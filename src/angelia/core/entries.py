@@ -14,7 +14,7 @@ from angelia.core.messages import Example, Json, ToolCall, ToolSpec, Usage
 FORMAT = 1
 
 ResultStatus = Literal["ok", "error", "invalid", "denied", "cancelled", "unknown"]
-Outcome = Literal["done", "budget", "looping", "failed", "cancelled", "interrupted"]
+Outcome = Literal["done", "budget", "capped", "looping", "failed", "cancelled", "interrupted"]
 
 
 class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="type"):

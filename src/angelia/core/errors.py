@@ -13,6 +13,10 @@ class StorageError(AngeliaError):
     """The home cannot be read or written. What was committed before is intact."""
 
 
+class BudgetError(AngeliaError):
+    """A cap on spending has been reached."""
+
+
 class LeaseLostError(AngeliaError):
     """Another process has taken the work over, so this one may no longer write."""
 

@@ -53,3 +53,15 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     output: int = 0
     cached: int = 0
     reasoning: int = 0
+
+
+class Spent(Struct, frozen=True):
+    """A sum over model calls. `usd` leaves out the `unpriced` ones, whose price is not known."""
+
+    calls: int = 0
+    input: int = 0
+    output: int = 0
+    cached: int = 0
+    reasoning: int = 0
+    usd: float = 0.0
+    unpriced: int = 0

@@ -6,11 +6,22 @@ import msgspec
 from msgspec import Meta, Struct
 
 from angelia.core.errors import ConfigError
+from angelia.core.text import suggestion
 
 T = TypeVar("T")
 
 Count = Annotated[int, Meta(ge=1)]
 Seconds = Annotated[float, Meta(gt=0)]
+Tokens = Annotated[int, Meta(ge=0)]
+Dollars = Annotated[float, Meta(ge=0, le=1e12)]
+
+
+class Price(Struct, frozen=True, forbid_unknown_fields=True):
+    """For a million tokens."""
+
+    input: Dollars
+    output: Dollars
+    cached: Dollars | None = None
 
 
 class ModelSettings(Struct, frozen=True):
@@ -22,6 +33,7 @@ class ModelSettings(Struct, frozen=True):
     max_tokens: Count | None = None
     first_token_timeout: Seconds | None = None  # by default, longer for a server nearby
     stall_timeout: Seconds | None = None
+    price: Price | None = None
 
 
 class LocalSettings(Struct, frozen=True):
@@ -41,6 +53,15 @@ class CompressionSettings(Struct, frozen=True):
     target_ratio: Annotated[float, Meta(ge=0, le=0.5)] = 0.2  # of the threshold, kept word for word
 
 
+class BudgetSettings(Struct, frozen=True, forbid_unknown_fields=True):  # a misspelt cap would be none
+    turn_tokens: Tokens | None = None
+    turn_usd: Dollars | None = None
+    daily_tokens: Tokens | None = None
+    daily_usd: Dollars | None = None
+    monthly_tokens: Tokens | None = None
+    monthly_usd: Dollars | None = None
+
+
 class PluginSettings(Struct, frozen=True):
     enabled: list[str] = []
     disabled: list[str] = []
@@ -51,12 +72,15 @@ class Settings(Struct, frozen=True):
     local: LocalSettings = LocalSettings()
     agent: AgentSettings = AgentSettings()
     compression: CompressionSettings = CompressionSettings()
+    budget: BudgetSettings = BudgetSettings()
     plugins: PluginSettings = PluginSettings()
     toolsets: list[str] | None = None  # None: all of them
     timezone: str = ""
 
 
 Config = dict[str, Any]
+
+_STRICT_KEYS = [*Price.__struct_fields__, *BudgetSettings.__struct_fields__]
 
 
 def read_section(value: Any, kind: type[T], name: str = "") -> T:
@@ -70,6 +94,7 @@ def read_section(value: Any, kind: type[T], name: str = "") -> T:
         advice = (
             " Put it in quotes." if problem.startswith("Expected `str`") and "`array`" not in problem else ""
         )
+        advice += suggestion(problem.partition("unknown field ")[2].strip("`"), _STRICT_KEYS)
         raise ConfigError(f"config.yaml: correct {key or 'the file'}. {problem}.{advice}") from None
 
 

@@ -8,6 +8,7 @@ from msgspec import Struct
 from angelia.core.entries import Reply, ToolResult, UserMessage
 from angelia.core.events import Live
 from angelia.core.messages import Json, ToolSpec, Usage
+from angelia.core.settings import Price
 
 Message = UserMessage | Reply | ToolResult
 BYTES_PER_TOKEN = 4  # a rough mean, for where no server has counted
@@ -25,6 +26,7 @@ class Endpoint(Struct, frozen=True, kw_only=True):
     max_tokens: int | None = None
     output_limit_field: str = "max_tokens"
     tool_options: Json = {}  # more fields for a request that offers tools
+    price: Price | None = None  # None: ask the server, or the price list
     first_token_timeout: float
     stall_timeout: float
     nearby: bool = False  # it runs on the user's own hardware: slow to start, and one request at a time
@@ -57,6 +59,7 @@ class Completion(Struct, frozen=True):
     calls: list[RawCall]
     cut_off: bool
     usage: Usage
+    usd: float | None = None  # if the server says what it charged
 
 
 class Model(Protocol):

@@ -67,7 +67,8 @@ class ChatStream:
         self._by_index: dict[int, RawCall] = {}
         self._finish = ""
         self._usage = Usage()
-        self._answered = False
+        self._usd: float | None = None
+        self.answered = False
 
     def feed(self, chunk: Any) -> bool:
         """Returns whether the reply grew."""
@@ -78,7 +79,7 @@ class ChatStream:
 
     def finish(self, *, done: bool) -> Completion | None:
         """None if the stream held no reply at all."""
-        if not self._answered:
+        if not self.answered:
             return None
         if not done and not self._finish:
             raise ModelError("transient", "The model's reply broke off")
@@ -90,7 +91,9 @@ class ChatStream:
         ]
         if self._finish == "content_filter":
             raise ModelError("rejected", "The provider's content filter withheld or cut the reply")
-        return Completion(text, reasoning, calls, self._finish in ("length", "max_tokens"), self._usage)
+        return Completion(
+            text, reasoning, calls, self._finish in ("length", "max_tokens"), self._usage, self._usd
+        )
 
     def _is_echo(self, call: RawCall) -> bool:
         """Some servers close a call by sending its id and name once more, with no arguments."""
@@ -108,12 +111,17 @@ class ChatStream:
             raise classify(None, chunk)
         if usage := chunk.get("usage"):
             self._usage = _usage(usage)
+            self._usd = (
+                usage["cost"]
+                if isinstance(usage.get("cost"), int | float) and 0 <= usage["cost"] < 1e6
+                else None
+            )
         if not chunk.get("choices"):
             return False
         choice = chunk["choices"][0]
         if choice.get("error") or choice.get("finish_reason") == "error":
             raise classify(None, choice if choice.get("error") else "it ended the reply with an error")
-        self._answered = True
+        self.answered = True
         self._finish = choice.get("finish_reason") or self._finish
         delta = choice.get("delta") or choice.get("message") or {}
         reasoning = delta.get("reasoning_content") or delta.get("reasoning")
@@ -202,4 +210,4 @@ def _usage(usage: Json) -> Usage:
     )
     reasoning = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
     counts = (usage.get("prompt_tokens"), usage.get("completion_tokens"), cached, reasoning)
-    return Usage(*(min(int(count or 0), 2**40) for count in counts))
+    return Usage(*(min(max(int(count or 0), 0), 2**40) for count in counts))

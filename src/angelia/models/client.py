@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from angelia.core.errors import ConfigError
 from angelia.core.events import Notice, Progress
-from angelia.core.settings import ModelSettings, Settings
+from angelia.core.settings import ModelSettings, Price, Settings
 from angelia.models import chat, discovery
 from angelia.models.base import BYTES_PER_TOKEN, Completion, Emit, Endpoint, Transcript
 from angelia.models.errors import ModelError
@@ -18,6 +18,8 @@ ASSUMED_WINDOW = 128_000
 NEARBY_FIRST_TOKEN_SECONDS = 1800  # a CPU may read a long prompt for many minutes
 HOSTED_FIRST_TOKEN_SECONDS = 600  # reasoning models think unseen
 STALL_SECONDS = 120
+
+_FREE = Price(0, 0)
 
 Consent = Callable[[str], Awaitable[bool]]
 
@@ -34,9 +36,13 @@ class _ChatModel:
         if endpoint.truncates and share > 1:
             raise ModelError("overflow", f"The server would silently cut this request: {size}")
         stream = chat.ChatStream(emit)
-        done = await self._http.stream(endpoint, chat.PATH, body, stream.feed)
-        if completion := stream.finish(done=done):
-            return completion
+        try:
+            done = await self._http.stream(endpoint, chat.PATH, body, stream.feed)
+            if completion := stream.finish(done=done):
+                return completion
+        except ModelError as error:
+            error.began = stream.answered
+            raise
         if share > 0.85:
             raise ModelError(
                 "overflow", f"The server sent an empty stream, most likely over the size: {size}"
@@ -80,6 +86,7 @@ class ServedModel(_ChatModel):
             first_token_timeout=first,
             stall_timeout=stall,
             nearby=nearby,
+            price=self._settings.price or (_FREE if choice.provider.ollama_api and nearby else None),
             truncates=choice.provider.ollama_api,
         )
 
@@ -139,6 +146,7 @@ class EmbeddedModel(_ChatModel):
             api_key=server.api_key,
             window=server.context_length,
             max_tokens=self._settings.max_tokens or 2048,  # a small model that rambles would fill the window
+            price=_FREE,
             tool_options=server.tool_options,
             first_token_timeout=first,
             stall_timeout=stall,

@@ -39,7 +39,7 @@ async def run_child(
     await turn.runtime.store.commit(Create(info, turn.history.before_reply if fork else None))
     door = replace(parent.door, attended=False)
     child = Conversation(
-        Scene(turn.runtime, info, door, deferred.with_search(tools, registry.toolsets), parent.depth + 1)
+        Scene(turn.runtime, info, door, deferred.with_search(tools, registry.toolsets), parent)
     )
     while isinstance(outcome := await child.ask(task, key=info.id), Asked):
         await child.answer(outcome.id, await put(replace(outcome, call_id="")) or "no")

@@ -7,21 +7,18 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from angelia.core.commands import Answer, Command, Say, Stop
 from angelia.core.entries import Asked, TurnEnded
 from angelia.core.errors import AngeliaError, ConfigError
-from angelia.core.events import Event, Notice
+from angelia.core.events import Event
 from angelia.core.owners import ConversationInfo
 from angelia.core.text import random_id, suggestion, valid_text
-from angelia.runtime import compaction, driver, ending
+from angelia.runtime import driver, ending
+from angelia.runtime.commands import OWN
 from angelia.runtime.context import PluginContext
 from angelia.runtime.feed import POLL_SECONDS, Subscription
 from angelia.runtime.parts import Scene
-from angelia.runtime.turn import Turn
 from angelia.sdk.storage import pending_writes
-from angelia.store.base import writer_lease
 from angelia.store.changes import Consume, Create, Enqueue
-from angelia.store.leases import claim
 
 MAX_MESSAGE = 4_000_000  # characters: about the largest window there is
-_COMPRESS_HELP = "Replace earlier messages by a summary. Add what it should keep."
 
 Watcher = Callable[[Event], Awaitable[None]]
 
@@ -99,15 +96,10 @@ class Conversation:
         """Run a slash command, and return what to show."""
         name, _, rest = line.strip().removeprefix("/").partition(" ")
         commands = self._scene.runtime.registry.commands
-        if name == "help":
-            helps = {"compress": _COMPRESS_HELP} | {
-                each: command.value.help for each, command in commands.items()
-            }
-            return "\n".join(f"/{each:<12}{text}" for each, text in sorted(helps.items()))
-        if name in ("compress", "compact"):
-            return await self._compress(valid_text(rest.strip()))
+        if name in OWN:
+            return await OWN[name][1](self._scene, valid_text(rest.strip()))
         if name not in commands:
-            near = suggestion(f"/{name}", [f"/{each}" for each in (*commands, "help", "compress")])
+            near = suggestion(f"/{name}", [f"/{each}" for each in (*commands, *OWN)])
             raise ConfigError(f"There is no command /{name}.{near} /help lists them.")
         await self._create()
         await self._scene.catch_up()
@@ -120,25 +112,6 @@ class Conversation:
             raise AngeliaError(self._scene.report(f"The command /{name}", error)) from None
         await self._store.commit(*pending_writes(ctx.storage))
         return text
-
-    async def _compress(self, focus: str) -> str:
-        async with claim(self._store, writer_lease(self.info.id)) as lease:
-            await self._scene.catch_up()
-            history = self._scene.history
-            if not lease or (history.turn and not history.turn.ending):
-                raise ConfigError("A turn is unfinished. Let it end, or stop it, and try again.")
-            await self._scene.runtime.endpoint(self._scene.emit)
-            with self._scene.runtime.feed.subscribe(self.info.id, history.seq) as events:
-                done = history.turn and await compaction.compact(
-                    Turn(self._scene, lease), forced=True, focus=focus
-                )
-                events.finish()
-                notices = [event.text async for event in events if isinstance(event, Notice)]
-        if not done:
-            return "There is nothing to compact yet."
-        return "\n".join(
-            [*notices, f"Compacted from about {done.tokens_before:,} tokens to {history.window.tokens:,}."]
-        )
 
     async def _create(self) -> None:
         if self._creation:

@@ -3,13 +3,14 @@
 from msgspec.structs import replace
 
 from angelia.core.entries import Entry, Failure, TurnEnded
+from angelia.core.errors import AngeliaError, BudgetError
 from angelia.core.text import one_line
 from angelia.runtime import nudges
 from angelia.runtime.dispatch import unfinished_results
 from angelia.runtime.turn import Turn
 from angelia.store.changes import Change, Post, Update
 
-RESUMABLE = ("cancelled", "failed")
+RESUMABLE = ("cancelled", "failed", "capped")
 MAX_LISTED = 10
 
 
@@ -32,6 +33,12 @@ def out_of_steps(turn: Turn) -> TurnEnded:
     limit = turn.runtime.settings.agent.max_turns
     reason = f"The turn used its {limit} steps. Send another message to go on, or raise agent.max_turns."
     return TurnEnded("budget", (turn.state.reply and turn.state.reply.text) or own_summary(turn), reason)
+
+
+def without_reply(turn: Turn, error: AngeliaError) -> TurnEnded:
+    if isinstance(error, BudgetError):
+        return TurnEnded("capped", own_summary(turn) if turn.state.done else "", str(error))
+    return out_of_steps(turn) if turn.state.notes["budget"] else TurnEnded("failed", reason=str(error))
 
 
 def own_summary(turn: Turn) -> str:

@@ -34,9 +34,7 @@ async def run_steps(turn: Turn) -> TurnEnded:
         except (StorageError, LeaseLostError):
             raise
         except AngeliaError as error:
-            return (
-                ending.out_of_steps(turn) if state.notes["budget"] else TurnEnded("failed", reason=str(error))
-            )
+            return ending.without_reply(turn, error)
 
 
 async def _next_reply(turn: Turn) -> None:

@@ -1,18 +1,22 @@
-"""The one way to a model. It retries what is worth retrying, and hands back the ledger's line."""
+"""The one way to a model. It checks the caps, retries what is worth it, and hands back the ledger's line."""
 
 import asyncio
 import random
 
+import msgspec
 from msgspec.structs import replace
 
 from angelia.core.entries import UserMessage
 from angelia.core.events import Live, Retrying
+from angelia.core.messages import Usage
 from angelia.core.text import valid_text
-from angelia.models.base import Completion, Emit, Transcript
+from angelia.models.base import BYTES_PER_TOKEN, Completion, Emit, Transcript
 from angelia.models.errors import ModelError
+from angelia.runtime import ledger
 from angelia.runtime.feed import POLL_SECONDS
 from angelia.runtime.parts import Scene
 from angelia.runtime.secrets import MaskedStream
+from angelia.runtime.window import estimate
 from angelia.store.base import WRITER_PREFIX
 from angelia.store.changes import Spend
 
@@ -26,11 +30,17 @@ async def call_model(
 ) -> tuple[Completion, Spend]:
     runtime, attempt = scene.runtime, 0
     while True:
+        await ledger.check_caps(scene)
         endpoint = await runtime.endpoint(scene.emit)
         masked = MaskedStream(runtime.secrets, emit)
         try:
             completion = await runtime.model.complete(endpoint, transcript, masked)
+        except asyncio.CancelledError:
+            await runtime.store.commit(ledger.line(scene, endpoint, purpose, _estimated(transcript)))
+            raise
         except ModelError as error:
+            if error.began:
+                await runtime.store.commit(ledger.line(scene, endpoint, purpose, _estimated(transcript)))
             if error.window:
                 await runtime.windows.learn(endpoint, error.window)
             delay = retry_delay(error, attempt)
@@ -45,10 +55,20 @@ async def call_model(
             attempt += 1
         else:
             masked.flush()
+            usage = completion.usage if completion.usage.input else _estimated(transcript, completion)
             text, reasoning = runtime.secrets.mask([completion.text, completion.reasoning])
-            return replace(completion, text=text, reasoning=reasoning), Spend(
-                scene.info.id, scene.info.owner.person, purpose, endpoint.model, completion.usage
-            )
+            spend = ledger.line(scene, endpoint, purpose, usage, completion.usd)
+            return replace(completion, text=text, reasoning=reasoning), spend
+
+
+def _estimated(transcript: Transcript, completion: Completion | None = None) -> Usage:
+    """For a call whose usage never came. Left at nothing, it would slip under every cap."""
+    fixed = len(msgspec.json.encode([transcript.system, transcript.tools])) / BYTES_PER_TOKEN
+    written = (
+        msgspec.json.encode([completion.text, completion.reasoning, completion.calls]) if completion else b""
+    )
+    sent = fixed + sum(map(estimate, (*transcript.examples, *transcript.messages)))
+    return Usage(round(sent), len(written) // BYTES_PER_TOKEN)
 
 
 def retry_delay(error: ModelError, attempt: int) -> float:

@@ -72,6 +72,7 @@ class Door(Struct, frozen=True, kw_only=True):
     attended: bool = False  # someone is there to answer questions and approvals
     yolo: bool = False  # every approval is answered with yes
     toolsets: list[str] | None = None  # None: those in the settings
+    job: str = ""  # the name under which the ledger sums its calls
     launch: Json = {}  # stored with each message, for the door to resume a turn as it began
 
 
@@ -79,15 +80,30 @@ class Scene:
     """One conversation through one door."""
 
     def __init__(
-        self, runtime: Runtime, info: ConversationInfo, door: Door, tools: Tools, depth: int = 0
+        self,
+        runtime: Runtime,
+        info: ConversationInfo,
+        door: Door,
+        tools: Tools,
+        parent: "Scene | None" = None,
     ) -> None:
         self.runtime = runtime
         self.info = info
         self.door = door
         self.tools = tools
-        self.depth = depth  # how many parents it has
+        self.parent = parent
+        self.depth: int = parent.depth + 1 if parent else 0
+        self.warned: set[object] = set()
         self.history = History(info.folder)
         self.inbox_changed = Signal()
+
+    @property
+    def paying_turn(self) -> str:
+        """Names the open turn that a model call counts towards: for a child, its parent's."""
+        if self.parent:
+            return self.parent.paying_turn
+        turn = self.history.turn
+        return str(turn.opening.seq) if turn and not turn.ending else ""
 
     def emit(self, event: Live) -> None:
         self.runtime.feed.publish(self.info.id, event)

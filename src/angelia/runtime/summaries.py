@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from angelia.core.entries import Entry, Reply, UserMessage
-from angelia.core.errors import AngeliaError, LeaseLostError, StorageError
+from angelia.core.errors import AngeliaError, BudgetError, LeaseLostError, StorageError
 from angelia.core.text import head_and_tail, one_line, valid_text
 from angelia.runtime import wording
 from angelia.runtime.context import PluginContext
@@ -26,7 +26,7 @@ async def extend(scene: Scene, summary: str, entries: Sequence[Entry], advice: s
             written = valid_text(await engine.value.summarise(ctx, summary, entries, limit))
         else:
             written = await _by_model(scene, summary, entries, advice, limit)
-    except (StorageError, LeaseLostError):
+    except (StorageError, LeaseLostError, BudgetError):
         raise
     except AngeliaError as error:
         problem = getattr(error, "cause", str(error))

@@ -1,17 +1,19 @@
 """What every store provides. `tests/store/test_contract.py` holds each implementation to it."""
 
 from collections.abc import Sequence
-from typing import Protocol, TypeVar
+from typing import Literal, Protocol, TypeVar
 
 from msgspec import Struct
 
 from angelia.core.commands import Command
 from angelia.core.entries import Entry
-from angelia.core.messages import Usage
+from angelia.core.messages import Spent
 from angelia.core.owners import Chat, ConversationInfo, Person, State
-from angelia.store.changes import Change, Lease, Post, Shelf, Timer
+from angelia.store.changes import Change, Lease, Post, Shelf, Spend, Timer
 
 E = TypeVar("E", bound=Entry)
+
+Grouping = Literal["conversation", "person", "job", "purpose", "model"]
 
 WRITER_PREFIX = "conversation:"
 
@@ -86,8 +88,18 @@ class Store(Protocol):
 
     async def timers(self, due_by: float) -> list[Timer]: ...
 
-    async def spent(self, conversation: str) -> dict[str, Usage]:
-        """Tokens by purpose."""
+    async def spent(
+        self,
+        by: Grouping | None = None,
+        *,
+        since: float = 0,
+        conversation: str | None = None,
+        turn: str | None = None,
+    ) -> dict[str, Spent]:
+        """The ledger's sums by group, or all under "". A conversation's include its children's."""
+
+    async def unpriced(self, limit: int = 500) -> dict[int, Spend]:
+        """The lines whose price has not been looked up yet, by number."""
 
     async def acquire(self, name: str, seconds: float) -> Lease | None:
         """None if it is held. It is free once it expires, or its holder on this machine dies."""

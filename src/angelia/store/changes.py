@@ -124,14 +124,26 @@ class ClearTimer(Struct, frozen=True):
     due: float | None = None
 
 
-class Spend(Struct, frozen=True):
+class Spend(Struct, frozen=True, kw_only=True):
     """A line in the ledger of model calls. It holds no text, and outlasts its conversation."""
 
+    time: float
     conversation: str
     person: str
+    job: str = ""
+    turn: str = ""  # the same for a turn's own calls and its children's
     purpose: str
     model: str
+    address: str = ""
     usage: Usage
+    usd: float | None = None  # None: to be looked up
+
+
+class Priced(Struct, frozen=True):
+    """What the look-up of a line's price gave; None if the price is not known."""
+
+    line: int
+    usd: float | None
 
 
 Change = (
@@ -151,4 +163,5 @@ Change = (
     | Timer
     | ClearTimer
     | Spend
+    | Priced
 )

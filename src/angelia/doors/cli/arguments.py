@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Literal, NoReturn, get_args
 
 from angelia.core.text import valid_text
 from angelia.core.version import VERSION
@@ -38,6 +38,8 @@ class Options(argparse.Namespace):
     toolsets: str | None = None
     max_turns: int | None = None
     limit: int | None = None
+    days: int = 30
+    by: Literal["conversation", "person", "job", "purpose", "model"] = "model"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -68,6 +70,12 @@ def parse(arguments: Sequence[str]) -> Options:
     listing = _command(sessions.add_subparsers(required=True, metavar="ACTION"), "list", "the latest first")
     listing.add_argument("--json", action="store_true", help="print a list of objects")
     listing.add_argument("--limit", type=_count, metavar="N", help="by default 20, and all with --json")
+
+    insights = _command(commands, "insights", "tokens and cost of model calls")
+    insights.add_argument("--days", type=_count, metavar="N", help="by default 30")
+    insights.add_argument("--by", choices=get_args(Options.__annotations__["by"]), help="by default model")
+    insights.add_argument("--json", action="store_true", help="print a list of objects")
+
     options = root.parse_args([valid_text(each) for each in arguments], Options())
     if options.command not in (None, "chat") and (options.query, options.only_answer) != (None, None):
         root.error(f"{options.command} takes no message")

@@ -24,7 +24,7 @@ from angelia.runtime.conversation import Conversation
 from angelia.runtime.parts import Door
 
 _KEPT_FOR_RESUME = ("model", "provider", "toolsets", "max_turns", "safe_mode")
-_HELP = "/help        List the commands.\n/quit        Leave."
+_HELP = "/quit        Leave."
 
 
 def chat(options: Options) -> int:

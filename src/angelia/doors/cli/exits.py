@@ -14,6 +14,7 @@ OF_OUTCOME = {
     "failed": FAILED,
     "looping": FAILED,
     "budget": HELD_BACK,
+    "capped": HELD_BACK,
     "cancelled": INTERRUPTED,
     "interrupted": INTERRUPTED,
 }

@@ -38,6 +38,10 @@ def _load(command: str | None) -> Callable[[Options], int]:
             from angelia.doors.cli.sessions import list_sessions
 
             return list_sessions
+        if command == "insights":
+            from angelia.doors.cli.insights import insights
+
+            return insights
         from angelia.doors.cli.chat import chat
 
         return chat

@@ -10,12 +10,12 @@ import msgspec
 
 from angelia.core.commands import Command
 from angelia.core.entries import Entry, decode_entry
-from angelia.core.messages import Usage
+from angelia.core.messages import Spent
 from angelia.core.owners import Chat, ConversationInfo, Owner, Person, State
-from angelia.store.base import E, Queued
-from angelia.store.changes import Change, Lease, Post, Shelf, Timer
+from angelia.store.base import E, Grouping, Queued
+from angelia.store.changes import Change, Lease, Post, Shelf, Spend, Timer
 from angelia.store.presence import Presence
-from angelia.store.sqlite import erasure
+from angelia.store.sqlite import erasure, ledger
 from angelia.store.sqlite.database import Database
 from angelia.store.sqlite.search import match_any
 from angelia.store.sqlite.writes import apply, shelf_name
@@ -138,13 +138,18 @@ class SqliteStore:
         query = "SELECT name, key, due, conversation, value FROM timers WHERE due <= ? ORDER BY due"
         return [Timer(*row) for row in await self._rows(query, due_by)]
 
-    async def spent(self, conversation: str) -> dict[str, Usage]:
-        rows = await self._rows(
-            "SELECT purpose, sum(input), sum(output), sum(cached), sum(reasoning) FROM ledger"
-            " WHERE conversation = ? GROUP BY purpose",
-            conversation,
-        )
-        return {purpose: Usage(*tokens) for purpose, *tokens in rows}
+    async def spent(
+        self,
+        by: Grouping | None = None,
+        *,
+        since: float = 0,
+        conversation: str | None = None,
+        turn: str | None = None,
+    ) -> dict[str, Spent]:
+        return await self._db.run(lambda db: ledger.sums(db, by, since, conversation, turn))
+
+    async def unpriced(self, limit: int = 500) -> dict[int, Spend]:
+        return await self._db.run(lambda db: ledger.unpriced(db, limit))
 
     async def acquire(self, name: str, seconds: float) -> Lease | None:
         def take(db: Connection) -> Lease | None:

@@ -13,6 +13,7 @@ from angelia.core.entries import FORMAT, Entry, encode_entry
 from angelia.core.errors import LeaseLostError
 from angelia.store import changes as c
 from angelia.store.base import writer_lease
+from angelia.store.sqlite import ledger
 from angelia.store.sqlite.search import indexable
 
 INLINE_BYTES = 2048  # a larger entry is stored once, by hash
@@ -91,13 +92,10 @@ def _write(db: Connection, change: c.Change, now: float) -> Entry | None:
                 " AND due = coalesce(?, due)",
                 astuple(change),
             )
-        case c.Spend(conversation, person, purpose, model, usage):
-            db.execute(
-                "INSERT INTO ledger"
-                " (time, conversation, person, purpose, model, input, output, cached, reasoning)"
-                " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                (now, conversation, person, purpose, model, *astuple(usage)),
-            )
+        case c.Spend():
+            ledger.enter(db, change)
+        case c.Priced(line, usd):
+            db.execute("UPDATE ledger SET usd = ?, looked_up = 1 WHERE id = ?", (usd, line))
         case _:
             assert_never(change)
     return None

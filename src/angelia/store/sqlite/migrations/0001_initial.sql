@@ -121,11 +121,19 @@ CREATE TABLE ledger (
     time REAL NOT NULL,
     conversation TEXT REFERENCES conversations ON DELETE SET NULL,
     person TEXT REFERENCES people ON DELETE SET NULL,
+    job TEXT NOT NULL,
+    turn TEXT NOT NULL,
     purpose TEXT NOT NULL,
     model TEXT NOT NULL,
+    address TEXT NOT NULL,
     input INTEGER NOT NULL,
     output INTEGER NOT NULL,
     cached INTEGER NOT NULL,
-    reasoning INTEGER NOT NULL
+    reasoning INTEGER NOT NULL,
+    usd REAL,
+    looked_up INTEGER NOT NULL
 );
 CREATE INDEX ledger_by_conversation ON ledger (conversation);
+CREATE INDEX ledger_by_time ON ledger (time);
+CREATE INDEX ledger_by_turn ON ledger (turn);
+CREATE INDEX ledger_unpriced ON ledger (id) WHERE NOT looked_up;

@@ -1,0 +1,105 @@
+"""The slash commands that concern the runtime itself. All others come from plugins."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable
+
+import msgspec
+
+from angelia.core.entries import Reply, ToolResult
+from angelia.core.errors import ConfigError
+from angelia.core.events import Notice
+from angelia.core.messages import Spent
+from angelia.models.base import BYTES_PER_TOKEN
+from angelia.runtime import compaction, ledger
+from angelia.runtime.parts import Scene
+from angelia.runtime.turn import Turn
+from angelia.runtime.window import estimate
+from angelia.store.base import writer_lease
+from angelia.store.leases import claim
+
+
+async def _help(scene: Scene, _: str) -> str:
+    helps = {name: command.value.help for name, command in scene.runtime.registry.commands.items()}
+    helps |= {name: text for name, (text, _) in OWN.items() if text}
+    return "\n".join(f"/{name:<12}{text}" for name, text in sorted(helps.items()))
+
+
+async def _compress(scene: Scene, focus: str) -> str:
+    history = scene.history
+    async with claim(scene.runtime.store, writer_lease(scene.info.id)) as lease:
+        await scene.catch_up()
+        if not lease or (history.turn and not history.turn.ending):
+            raise ConfigError("A turn is unfinished. Let it end, or stop it, and try again.")
+        if not history.turn:
+            return _NOTHING_TO_COMPACT
+        await scene.runtime.endpoint(scene.emit)
+        with scene.runtime.feed.subscribe(scene.info.id, history.seq) as events:
+            done = await compaction.compact(Turn(scene, lease), forced=True, focus=focus)
+            events.finish()
+            notices = [event.text async for event in events if isinstance(event, Notice)]
+    if not done:
+        return _NOTHING_TO_COMPACT
+    return "\n".join(
+        [*notices, f"Compacted from about {done.tokens_before:,} tokens to {history.window.tokens:,}."]
+    )
+
+
+async def _context(scene: Scene, _: str) -> str:
+    await scene.catch_up()
+    window = scene.history.window
+    if not window.shown:
+        return "Nothing has been sent yet."
+    limit, transcript = (await scene.runtime.endpoint(scene.emit)).window, window.transcript
+    parts: Counter[str] = Counter()
+    parts["System prompt"] = len(transcript.system.encode()) // BYTES_PER_TOKEN
+    parts["Tool schemas"] = len(msgspec.json.encode(transcript.tools)) // BYTES_PER_TOKEN
+    parts["Examples"] = round(sum(map(estimate, transcript.examples)))
+    for message in transcript.messages:
+        if isinstance(message, ToolResult):
+            name = f"Results of {message.name}"
+        else:
+            name = (
+                "Replies and calls"
+                if isinstance(message, Reply)
+                else "Messages"
+                if message.seq
+                else "Summary"
+            )
+        parts[name] += round(estimate(message))
+    scale = window.tokens / parts.total()
+    lines = [f"{round(size * scale):>9,}  {name}" for name, size in parts.most_common() if size]
+    return "\n".join([f"About {window.tokens:,} of {limit:,} tokens ({window.tokens / limit:.0%}):", *lines])
+
+
+async def _usage(scene: Scene, _: str) -> str:
+    store, midnight = (
+        scene.runtime.store,
+        scene.runtime.clock().replace(hour=0, minute=0, second=0, microsecond=0),
+    )
+    here = await ledger.spending(store, "purpose", conversation=scene.info.id)
+    rows = {f"This conversation: {purpose}": spent for purpose, spent in here.items()}
+    for name, start in (("today", midnight), ("this month", midnight.replace(day=1))):
+        people = await ledger.spending(store, "person", since=start.timestamp())
+        rows[f"You, {name}"] = people.get(scene.info.owner.person, Spent())
+    return spending_table(rows)
+
+
+def spending_table(rows: dict[str, Spent]) -> str:
+    width = max(map(len, rows))
+    lines = [f"{'':<{width}}  {'Calls':>7}  {'Input':>13}  {'Cached':>6}  {'Output':>11}  Cost"]
+    for name, spent in rows.items():
+        tokens = f"{spent.input:>13,}  {spent.cached / (spent.input or 1):>6.0%}  {spent.output:>11,}"
+        lines.append(f"{name:<{width}}  {spent.calls:>7,}  {tokens}  {ledger.cost(spent)}")
+    return "\n".join(lines)
+
+
+_NOTHING_TO_COMPACT = "There is nothing to compact yet."
+
+# Each with its help; an alias has none.
+OWN: dict[str, tuple[str, Callable[[Scene, str], Awaitable[str]]]] = {
+    "help": ("List the commands.", _help),
+    "compress": ("Replace earlier messages by a summary. Add what it should keep.", _compress),
+    "compact": ("", _compress),
+    "context": ("Show what fills the model's window.", _context),
+    "usage": ("Show tokens and cost.", _usage),
+}

@@ -1,0 +1,122 @@
+"""What model calls have cost, and the caps on it. The store holds the sums, so they span processes."""
+
+import asyncio
+from collections.abc import Iterator
+from datetime import datetime
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+
+from angelia.core.errors import BudgetError
+from angelia.core.events import Notice
+from angelia.core.messages import Spent, Usage
+from angelia.models import prices
+from angelia.models.base import Endpoint
+from angelia.runtime.parts import Scene
+from angelia.store.base import Grouping, Store
+from angelia.store.changes import Priced, Spend
+
+WARN_AT = 0.8
+
+
+class _Period(Struct, frozen=True):
+    name: str  # as in the settings
+    since: float = 0.0
+    turn: str | None = None
+
+
+def line(scene: Scene, endpoint: Endpoint, purpose: str, usage: Usage, usd: float | None = None) -> Spend:
+    """`usd` is what the server said that it charged."""
+    if endpoint.price:
+        usd = prices.at_price(usage, endpoint.price)
+    address = urlsplit(endpoint.base_url)
+    return Spend(
+        time=scene.runtime.clock().timestamp(),
+        conversation=scene.info.id,
+        person=scene.info.owner.person,
+        job=scene.door.job,
+        turn=scene.paying_turn,
+        purpose=purpose,
+        model=endpoint.model,
+        address=f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path}",
+        usage=usage,
+        usd=usd,
+    )
+
+
+async def spending(
+    store: Store, by: Grouping | None = None, *, since: float = 0, conversation: str | None = None
+) -> dict[str, Spent]:
+    await _look_up_prices(store)
+    return await store.spent(by, since=since, conversation=conversation)
+
+
+async def check_caps(scene: Scene) -> None:
+    """Before each call. Raises `BudgetError` once a cap has been reached."""
+    runtime = scene.runtime
+    for period in _periods(runtime.clock(), scene.paying_turn):
+        caps = {unit: getattr(runtime.settings.budget, f"{period.name}_{unit}") for unit in ("tokens", "usd")}
+        if all(cap is None for cap in caps.values()):
+            continue
+        if caps["usd"] is not None:
+            await _look_up_prices(runtime.store)
+        spent = (await runtime.store.spent(since=period.since, turn=period.turn)).get("", Spent())
+        for unit, used in (("tokens", spent.input + spent.output), ("usd", spent.usd)):
+            if (cap := caps[unit]) is not None:
+                _check(scene, period, unit, used, cap)
+        if caps["usd"] is not None and spent.unpriced:
+            advice = "Set model.price, or a cap in tokens."
+            _warn_once(
+                scene,
+                "unpriced",
+                f"Some calls have no known price, so no cap in dollars counts them. {advice}",
+            )
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:,.4f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
+
+
+def cost(spent: Spent) -> str:
+    if not spent.unpriced:
+        return dollars(spent.usd)
+    return "unknown" if spent.unpriced == spent.calls else f"{dollars(spent.usd)} + unknown"
+
+
+def _periods(now: datetime, turn: str) -> Iterator[_Period]:
+    midnight = now.replace(hour=0, minute=0, second=0, microsecond=0)
+    yield _Period("monthly", midnight.replace(day=1).timestamp())
+    yield _Period("daily", midnight.timestamp())
+    if turn:
+        yield _Period("turn", turn=turn)
+
+
+def _check(scene: Scene, period: _Period, unit: str, used: float, cap: float) -> None:
+    setting = f"budget.{period.name}_{unit}"
+    amounts = f"{dollars(used)} of {dollars(cap)}" if unit == "usd" else f"{used:,.0f} of {cap:,.0f} tokens"
+    if used >= cap - 1e-9:  # sums of cents are not exact
+        wait = {"daily": " or wait for tomorrow", "monthly": " or wait for next month"}.get(period.name, "")
+        raise BudgetError(
+            f"Stopped by {setting}: {amounts} used. Raise it{wait}; `angelia resume` then goes on."
+        )
+    if used >= WARN_AT * cap:
+        _warn_once(scene, (setting, period), f"Nearing {setting}: {amounts} used.")
+
+
+def _warn_once(scene: Scene, about: object, text: str) -> None:
+    if about not in scene.warned:
+        scene.warned.add(about)
+        scene.emit(Notice(text))
+
+
+async def _look_up_prices(store: Store) -> None:
+    """Once for each line, in whichever process first needs dollars."""
+
+    def look_up(lines: dict[int, Spend]) -> list[Priced]:
+        return [
+            Priced(key, prices.listed(each.usage, each.model, each.address, each.time))
+            for key, each in lines.items()
+        ]
+
+    while lines := await store.unpriced():
+        await store.commit(*await asyncio.to_thread(look_up, lines), synced=False)

@@ -1,0 +1,63 @@
+"""The ledger of model calls, as SQL."""
+
+from sqlite3 import Connection
+from typing import get_args
+
+from msgspec.structs import astuple
+
+from angelia.core.messages import Spent, Usage
+from angelia.store.base import Grouping
+from angelia.store.changes import Spend
+
+_TOKENS = ("input", "output", "cached", "reasoning")
+_PLAIN = ("time", "job", "turn", "purpose", "model", "address")
+_FAMILY = (
+    "WITH RECURSIVE family (id) AS (SELECT ? UNION SELECT child.id FROM conversations child"
+    " JOIN family ON child.parent = family.id) SELECT id FROM family"
+)
+
+
+def enter(db: Connection, line: Spend) -> None:
+    """A call still counts if its conversation or person was erased while it ran."""
+    db.execute(
+        f"INSERT INTO ledger (conversation, person, usd, looked_up, {', '.join(_PLAIN + _TOKENS)}) VALUES"
+        " ((SELECT id FROM conversations WHERE id = ?), (SELECT id FROM people WHERE id = ?)"
+        f"{', ?' * (2 + len(_PLAIN + _TOKENS))})",
+        (
+            *(line.conversation, line.person, line.usd, line.usd is not None),
+            *(getattr(line, name) for name in _PLAIN),
+            *astuple(line.usage),
+        ),
+    )
+
+
+def sums(
+    db: Connection, by: Grouping | None, since: float, conversation: str | None, turn: str | None
+) -> dict[str, Spent]:
+    if by not in (None, *get_args(Grouping)):
+        raise ValueError(f"The ledger has no grouping {by!r}.")
+    filters = {"time >= ?": since or None, f"conversation IN ({_FAMILY})": conversation, "turn = ?": turn}
+    used = {clause: value for clause, value in filters.items() if value is not None}
+    rows = db.execute(
+        f"SELECT coalesce({by or 'NULL'}, ''), count(*), {', '.join(f'sum({name})' for name in _TOKENS)},"
+        f" total(usd), count(*) - count(usd) FROM ledger WHERE {' AND '.join(used) or 1} GROUP BY 1",
+        list(used.values()),
+    )
+    return {name: Spent(*values) for name, *values in rows}
+
+
+def unpriced(db: Connection, limit: int) -> dict[int, Spend]:
+    rows = db.execute(
+        f"SELECT id, conversation, person, {', '.join(_PLAIN + _TOKENS)}"
+        " FROM ledger WHERE NOT looked_up LIMIT ?",
+        (limit,),
+    )
+    return {
+        line: Spend(
+            conversation=conversation or "",
+            person=person or "",
+            usage=Usage(*values[len(_PLAIN) :]),
+            **dict(zip(_PLAIN, values, strict=False)),
+        )
+        for line, conversation, person, *values in rows
+    }
