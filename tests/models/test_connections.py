@@ -137,3 +137,18 @@ async def test_a_server_that_is_not_running_is_named(chat_at):
 
     assert f"The connection to {address} failed" in ending.reason
     assert "private" not in ending.reason
+
+
+async def test_a_refusal_that_comes_during_a_large_upload_is_heard(chat_at):
+    async def refuse(reader, writer):
+        await reader.read(4096)
+        writer.write(b"HTTP/1.1 401 No\r\nContent-Length: 7\r\nConnection: close\r\n\r\nbad key")
+        await asyncio.sleep(0.3)
+        writer.transport.abort()
+
+    async with await asyncio.start_server(refuse, "127.0.0.1", 0) as server:
+        ending = await chat_at(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1").ask(
+            "é" * 3_900_000
+        )
+
+    assert "401: bad key" in ending.reason

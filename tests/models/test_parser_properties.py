@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from angelia.core.events import TextDelta
-from angelia.models.base import Completion, RawCall
+from angelia.models.base import Completion, Meter, RawCall
 from angelia.models.chat import ChatStream
 from angelia.models.errors import ModelError, classify
 from angelia.models.http import events
@@ -52,7 +52,7 @@ def test_events_do_not_depend_on_how_the_bytes_arrive(sent, places, ending):
 
 @given(st.lists(objects, min_size=1, max_size=3), cuts)
 def test_arguments_survive_any_split(wanted, places):
-    reply = ChatStream(lambda _: None)
+    reply = ChatStream(lambda _: None, Meter())
     for index, arguments in enumerate(wanted):
         reply.feed(delta(tool_calls=[{"index": index, "id": f"c{index}", "function": {"name": "f"}}]))
         for piece in pieces(json.dumps(arguments), places):
@@ -63,7 +63,7 @@ def test_arguments_survive_any_split(wanted, places):
 
 @given(st.lists(anything | anything.map(lambda each: {"choices": [{"delta": each}]}), max_size=4))
 def test_any_chunks_give_a_reply_or_a_model_error(chunks):
-    reply = ChatStream(lambda _: None)
+    reply = ChatStream(lambda _: None, Meter())
     with contextlib.suppress(ModelError):
         for chunk in chunks:
             reply.feed(chunk)

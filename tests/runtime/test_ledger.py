@@ -1,5 +1,6 @@
 import asyncio
 import json
+import threading
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -129,7 +130,9 @@ async def test_a_cap_in_dollars_says_once_that_it_cannot_count_an_unknown_price(
 
 async def test_calls_that_report_no_usage_break_off_or_are_stopped_still_count(agent, chat, model):
     model.script(
-        http_error(503), stream(delta(content="Par"), done=False), stream(delta("stop", content="Hi."))
+        http_error(503),
+        stream(delta(content="word " * 800), done=False),
+        stream(delta("stop", content="Hi.")),
     )
     model.script(held(say("never")))
     await chat.ask("Hello")
@@ -140,7 +143,7 @@ async def test_calls_that_report_no_usage_break_off_or_are_stopped_still_count(a
 
     (spent,) = (await agent._runtime.store.spent()).values()
 
-    assert spent.calls == 3
+    assert (spent.calls, spent.output) == (3, 1000)
     assert 0.8 < spent.input / (3 * len(model.requests[0].raw) / 4) < 1.2
 
 
@@ -167,3 +170,17 @@ async def test_context_names_what_fills_the_window(chat, model):
     assert sum(int(line.split()[0].replace(",", "")) for line in (largest, *rest)) == pytest.approx(
         20_000, abs=30
     )
+
+
+async def test_a_call_counts_though_its_conversation_is_erased_meanwhile(agent, chat, model):
+    gate = threading.Event()
+    model.script(held(say("Late."), gate))
+    turn = asyncio.create_task(chat.ask("Hi"))
+    await until(lambda: model.requests)
+
+    await agent.erase(chat.info.id)
+    gate.set()
+
+    with pytest.raises(AngeliaError, match="erased"):
+        await turn
+    assert (await agent._runtime.store.spent())[""].input == 100

@@ -49,7 +49,8 @@ async def test_if_it_insists_the_person_is_told(chat, model):
 
 
 @pytest.mark.parametrize(
-    ("asked", "first"), [("What is in it?", "I can't access files."), ("And a.txt?", "Five.")]
+    ("asked", "first"),
+    [("What is in it?", "I can't access files."), ("And b.txt?", "Five."), ("And the Makefile?", "Six.")],
 )
 async def test_it_is_reminded_twice_that_it_has_tools(chat, model, asked, first):
     model.script(say(first), say("I'll look."), say("I cannot open it."))
@@ -60,7 +61,7 @@ async def test_it_is_reminded_twice_that_it_has_tools(chat, model, asked, first)
 async def test_a_plain_answer_stands(chat, model):
     model.script(call("read_file", **READ), say("The value is set to old."))
 
-    assert (await chat.ask("What is in a.txt?")).remarks == []
+    assert (await chat.ask("What is in it?")).remarks == []
 
 
 async def test_it_is_not_pressed_to_act_after_a_refusal_or_a_question(chat, model):
@@ -69,4 +70,17 @@ async def test_it_is_not_pressed_to_act_after_a_refusal_or_a_question(chat, mode
     assert (await chat.resume()).text == "I'll find another way."
 
     model.script(call("read_file", **READ), say("It is now old."))
-    assert (await chat.ask("What is in a.txt?")).text == "It is now old."
+    assert (await chat.ask("What is in it?")).text == "It is now old."
+
+
+async def test_a_short_file_that_a_question_names_is_read_first_if_the_door_allows(agent, model, workdir):
+    (workdir / "long.txt").write_text("x" * 5000)
+    (workdir.parent / "outside").write_text("private")
+    model.fallback, model.new_prefixes = say("Old."), 9
+    question = "What is in a.txt, long.txt, ../outside or none.txt?"
+
+    await agent.start(folder=workdir).ask(question)
+    assert (len(model.requests), model.requests[0].last) == (1, "1│old\n[1 line]")
+
+    await agent.start(folder=workdir, door=Door(toolsets=["todo"])).ask(question)
+    assert model.requests[1].last.endswith(question)

@@ -45,6 +45,7 @@ class UserMessage(Entry, frozen=True, tag="user"):
     author: str = ""
     reply_to: str = ""  # the chat whose outbox gets the answer
     sections: dict[str, str] = {}  # the prompt sections that `context` brings up to date
+    updates_at: int = 0  # where in `context` those begin
     launch: Json = {}  # the door's own options, such as flags
 
 
@@ -95,6 +96,7 @@ class Compacted(Entry, frozen=True, tag="compacted"):
     clip_to: int = 0  # characters of the later output; 0 for all of it
     summary: str = ""  # of everything before `keep_from`
     opening: str = ""  # sent in place of that: the summary, and the running turn's request
+    untrusted: bool = False  # text from the web, mail or a stranger went into the summary
     load_from: int = 0  # a process that opens the conversation needs no entry ahead of this one
 
 

@@ -62,6 +62,12 @@ class Completion(Struct, frozen=True):
     usd: float | None = None  # if the server says what it charged
 
 
+class Meter(Struct):
+    """How far an attempt got, for the ledger to know even if it fails."""
+
+    written: int = 0  # characters of text, reasoning and calls
+
+
 class Model(Protocol):
     name: str
     description: str  # for people: which model, and where
@@ -70,7 +76,9 @@ class Model(Protocol):
     async def endpoint(self, emit: Emit) -> Endpoint:
         """Where it is served now. This may start the server."""
 
-    async def complete(self, endpoint: Endpoint, transcript: Transcript, emit: Emit) -> Completion:
+    async def complete(
+        self, endpoint: Endpoint, transcript: Transcript, emit: Emit, meter: Meter
+    ) -> Completion:
         """One attempt, streamed. Raises `ModelError`."""
 
     async def close(self) -> None: ...

@@ -8,7 +8,7 @@ import msgspec
 from angelia.core.entries import Reply, ToolResult, UserMessage
 from angelia.core.messages import Json, Usage
 from angelia.core.text import valid_text
-from angelia.models.base import Completion, Emit, Endpoint, Message, RawCall, Transcript
+from angelia.models.base import Completion, Emit, Endpoint, Message, Meter, RawCall, Transcript
 from angelia.models.errors import ModelError, classify
 from angelia.models.streamed_text import StreamedText
 
@@ -61,14 +61,15 @@ def _paragraphs(*texts: str) -> str:
 class ChatStream:
     """Puts a reply together from its chunks. A reply that was not streamed is one big chunk."""
 
-    def __init__(self, emit: Emit) -> None:
+    def __init__(self, emit: Emit, meter: Meter) -> None:
+        self._meter = meter
         self._text = StreamedText(emit)
         self._calls: list[RawCall] = []
         self._by_index: dict[int, RawCall] = {}
         self._finish = ""
         self._usage = Usage()
         self._usd: float | None = None
-        self.answered = False
+        self._answered = False
 
     def feed(self, chunk: Any) -> bool:
         """Returns whether the reply grew."""
@@ -79,7 +80,7 @@ class ChatStream:
 
     def finish(self, *, done: bool) -> Completion | None:
         """None if the stream held no reply at all."""
-        if not self.answered:
+        if not self._answered:
             return None
         if not done and not self._finish:
             raise ModelError("transient", "The model's reply broke off")
@@ -121,7 +122,7 @@ class ChatStream:
         choice = chunk["choices"][0]
         if choice.get("error") or choice.get("finish_reason") == "error":
             raise classify(None, choice if choice.get("error") else "it ended the reply with an error")
-        self.answered = True
+        self._answered = True
         self._finish = choice.get("finish_reason") or self._finish
         delta = choice.get("delta") or choice.get("message") or {}
         reasoning = delta.get("reasoning_content") or delta.get("reasoning")
@@ -130,6 +131,7 @@ class ChatStream:
         if isinstance(reasoning, str):
             self._text.add_reasoning(reasoning)
         self._add_content(content or "")
+        self._meter.written += len(str(reasoning or "")) + len(str(content or ""))
         for call in calls:
             self._add_call(call)
         return bool(reasoning or content or calls)
@@ -151,6 +153,7 @@ class ChatStream:
         if not isinstance(arguments, str):
             arguments = "" if arguments is None else json.dumps(arguments)
         piece = RawCall(str(delta.get("id") or ""), str(function.get("name") or ""), arguments)
+        self._meter.written += len(piece.name) + len(arguments)
         index = delta.get("index")
         call = self._continued(index, piece)
         if call is None or _starts_another(call, piece):

@@ -9,7 +9,7 @@ from angelia.core.errors import ConfigError
 from angelia.core.events import Notice, Progress
 from angelia.core.settings import ModelSettings, Price, Settings
 from angelia.models import chat, discovery
-from angelia.models.base import BYTES_PER_TOKEN, Completion, Emit, Endpoint, Transcript
+from angelia.models.base import BYTES_PER_TOKEN, Completion, Emit, Endpoint, Meter, Transcript
 from angelia.models.errors import ModelError
 from angelia.models.http import Http
 from angelia.models.providers import LOCAL, Choice, is_nearby
@@ -29,20 +29,18 @@ class _ChatModel:
         self._settings = settings
         self._http = Http()
 
-    async def complete(self, endpoint: Endpoint, transcript: Transcript, emit: Emit) -> Completion:
+    async def complete(
+        self, endpoint: Endpoint, transcript: Transcript, emit: Emit, meter: Meter
+    ) -> Completion:
         body = chat.encode_request(endpoint, transcript)
         share = len(body) / BYTES_PER_TOKEN / endpoint.window
         size = f"about {len(body) // BYTES_PER_TOKEN:,} tokens for a window of {endpoint.window:,}"
         if endpoint.truncates and share > 1:
             raise ModelError("overflow", f"The server would silently cut this request: {size}")
-        stream = chat.ChatStream(emit)
-        try:
-            done = await self._http.stream(endpoint, chat.PATH, body, stream.feed)
-            if completion := stream.finish(done=done):
-                return completion
-        except ModelError as error:
-            error.began = stream.answered
-            raise
+        stream = chat.ChatStream(emit, meter)
+        done = await self._http.stream(endpoint, chat.PATH, body, stream.feed)
+        if completion := stream.finish(done=done):
+            return completion
         if share > 0.85:
             raise ModelError(
                 "overflow", f"The server sent an empty stream, most likely over the size: {size}"
@@ -153,12 +151,14 @@ class EmbeddedModel(_ChatModel):
             nearby=True,
         )
 
-    async def complete(self, endpoint: Endpoint, transcript: Transcript, emit: Emit) -> Completion:
+    async def complete(
+        self, endpoint: Endpoint, transcript: Transcript, emit: Emit, meter: Meter
+    ) -> Completion:
         # Our template then begins the call. Under `tool_choice: required`, a model may ramble instead.
         if transcript.wants_call:
             options = {**endpoint.tool_options, "chat_template_kwargs": {"open_call": True}}
             endpoint = replace(endpoint, tool_options=options)
-        return await super().complete(endpoint, transcript, emit)
+        return await super().complete(endpoint, transcript, emit, meter)
 
     async def _obtain_weights(self, report: Callable[[str, int, int], None]) -> Path:
         from angelia.models import local

@@ -57,7 +57,6 @@ class ModelError(AngeliaError):
         self.kind = kind
         self.cause = cause if cause.endswith((".", "!", "?")) else cause + "."
         self.retry_after = retry_after
-        self.began = False  # the reply had started, so the call is likely to be charged
         self.window = window  # the real one, if an overflow names it
         super().__init__(f"{self.cause} {_ADVICE[kind]}")
 

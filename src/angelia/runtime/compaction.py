@@ -6,12 +6,13 @@ the tail alone is too large, clip its results too.
 
 from msgspec.structs import replace
 
-from angelia.core.entries import Compacted, Entry, ToolResult, UserMessage
+from angelia.core.entries import Compacted, Entry, Reply, ToolResult, UserMessage
 from angelia.core.events import Notice, Progress
-from angelia.core.text import head_and_tail
 from angelia.models.base import BYTES_PER_TOKEN, Message
 from angelia.runtime import prompt, summaries, wording
 from angelia.runtime.context import run_hook
+from angelia.runtime.ending import RESUMABLE
+from angelia.runtime.recall import is_untrusted
 from angelia.runtime.turn import Turn
 from angelia.runtime.window import PRUNED_TO, estimate, shortened
 from angelia.sdk.hooks import BeforeCompaction
@@ -51,6 +52,9 @@ async def compact(
     goal = _threshold(turn) * ENOUGH / scale
     tail = turn.runtime.settings.compression.target_ratio * _threshold(turn) / scale
     cut = _tail_start(window.shown, 0 if forced else tail)
+    replies = [message for message in window.shown if isinstance(message, Reply)]
+    if replies and replies[-1].calls and not forced:  # the model has yet to see their results
+        cut = min(cut, replies[-1].seq)
     plan = Compacted(
         folder=turn.history.folder,
         tokens_before=tokens,
@@ -76,6 +80,8 @@ async def compact(
     plan = replace(
         plan,
         summary=summary,
+        untrusted=window.untrusted
+        or any(is_untrusted(each) for each in window.shown if each.seq < plan.keep_from),
         opening=_opening(turn, summary, plan.keep_from),
         load_from=min(plan.keep_from, turn.state.opening.seq),
     )
@@ -118,7 +124,9 @@ def _size_after(turn: Turn, plan: Compacted) -> float:
 
 
 def _requests(turn: Turn) -> list[UserMessage]:
-    return [] if turn.state.ending else [turn.state.opening, *turn.state.steering]
+    """Those of a turn that is running, or could be resumed."""
+    state = turn.state
+    return [] if state.ending and state.ending.outcome not in RESUMABLE else [state.opening, *state.steering]
 
 
 async def _summary(turn: Turn, cut: int, focus: str) -> tuple[str, str, list[Entry | Change]]:
@@ -140,10 +148,9 @@ def _opening(turn: Turn, summary: str, cut: int) -> str:
     if not summary:
         return ""
     parts = [wording.SUMMARY.format(summary=summary)]
-    if requests := [each for each in _requests(turn) if each.seq < cut]:
-        stamp = requests[0].context.partition("\n")[0]
-        later = head_and_tail(
-            "\n\n".join(each.text for each in requests[1:]), turn.runtime.model_info.result_limit
-        )
-        parts += filter(None, [wording.REQUEST, stamp, requests[0].text, later])
+    for request in (each for each in _requests(turn) if each.seq < cut):
+        heading = wording.STRANGERS_WORDS if request.untrusted else wording.REQUEST
+        # The prompt is built afresh, so what updated the old one is left out.
+        context = request.context[: request.updates_at or None].rstrip()
+        parts += [heading, context, request.text]
     return "\n\n".join(parts)

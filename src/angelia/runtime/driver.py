@@ -9,7 +9,7 @@ import asyncio
 import contextlib
 
 from angelia.core.commands import Say
-from angelia.core.entries import Asked, Resumed, TurnEnded
+from angelia.core.entries import Asked, Resumed, TurnEnded, UserMessage
 from angelia.core.errors import LeaseLostError
 from angelia.core.events import Notice
 from angelia.runtime import asking, ending, inbox
@@ -91,12 +91,25 @@ async def _advance(turn: Turn, key: str, reopen: TurnEnded | None) -> TurnEnded 
             await ending.close(turn, _OVERTAKEN)
     waiting = await turn.runtime.store.inbox(scene.info.id)
     if all(queued.key != key for queued in waiting):
-        raise LeaseLostError("The message is no longer in the inbox: it was withdrawn, used or erased.")
+        return await _earlier_ending(scene, key)
     index, say = next((at, each.command) for at, each in enumerate(waiting) if isinstance(each.command, Say))
     if waiting[index].key != key:
         return waiting[index].key
     await inbox.open_turn(turn, key, say, stale=waiting[:index])
     return await _run(turn)
+
+
+async def _earlier_ending(scene: Scene, key: str) -> TurnEnded:
+    """Of a turn from before the last compaction, which was not loaded."""
+    opened_by, found = "", None
+    for entry in await scene.runtime.store.branch(scene.info.id):
+        if isinstance(entry, UserMessage) and not entry.steering:
+            opened_by = entry.key
+        elif isinstance(entry, TurnEnded) and opened_by == key:
+            found = entry
+    if found is None:
+        raise LeaseLostError("The message is no longer in the inbox: it was withdrawn, used or erased.")
+    return found
 
 
 async def _take_up(turn: Turn) -> TurnEnded | Asked:

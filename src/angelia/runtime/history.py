@@ -87,7 +87,7 @@ class History:
     def _follow(self, turn: TurnState, entry: e.Entry) -> None:
         match entry:
             case e.Reply():
-                _replied(turn, entry)
+                _replied(turn, entry, entry.usage.input or self.window.tokens)
             case e.Note():
                 turn.notes[entry.reason] += 1
                 turn.reply = None
@@ -118,15 +118,13 @@ class History:
                 turn.ending = self.endings[turn.opening.key] = entry
 
 
-def _replied(turn: TurnState, reply: e.Reply) -> None:
-    turn.steps += 1
+def _replied(turn: TurnState, reply: e.Reply, sent: int) -> None:
+    turn.steps += bool(reply.model)
     turn.reply = reply
     turn.answer = "" if reply.calls else turn.answer + reply.text
     turn.started, turn.results = {}, {}
     if turn.compacted:
-        useless = reply.usage.input >= min(
-            USELESS_SHARE * turn.compacted.tokens_before, turn.compacted.threshold
-        )
+        useless = sent >= min(USELESS_SHARE * turn.compacted.tokens_before, turn.compacted.threshold)
         turn.compacted, turn.useless_compactions = None, turn.useless_compactions + 1 if useless else 0
 
 

@@ -1,13 +1,20 @@
 """Takes commands out of the inbox and into the journal, each in one transaction."""
 
+import json
+
+from msgspec.structs import replace
+
 from angelia.core.commands import Say, Stop
-from angelia.core.entries import Entry, UserMessage
+from angelia.core.entries import Entry, Reply, UserMessage
+from angelia.core.messages import Usage
 from angelia.core.text import one_line, valid_text
+from angelia.models.base import Completion, RawCall
 from angelia.runtime import prompt
 from angelia.runtime.context import run_hook
 from angelia.runtime.parts import Scene
+from angelia.runtime.repair import repaired
 from angelia.runtime.turn import Turn
-from angelia.sdk.hooks import TurnStarting
+from angelia.sdk.hooks import FirstCall, TurnStarting
 from angelia.store.base import Queued
 from angelia.store.changes import Change, Consume, Update
 
@@ -17,21 +24,23 @@ async def open_turn(turn: Turn, key: str, say: Say, stale: list[Queued]) -> None
     scene, first = turn.scene, turn.history.turn is None
     writes: list[Entry | Change] = [Consume(scene.info.id, each.key) for each in stale]
     context = [prompt.time_stamp(scene)]
+    updates: list[str] = []
     sections: dict[str, str] = {}
     if turn.history.updates and not prompt.is_current(scene):
         await turn.commit(await prompt.build(scene))  # first, to see which of them it has outdated
     if prompt.is_current(scene):
         updates, sections = await prompt.changes(scene)
-        context += updates
     else:
         writes.append(await prompt.build(scene))
     hooks = turn.runtime.registry.hooks.get(TurnStarting, ())
     runs = [await run_hook(scene, hook, TurnStarting(say.text, first)) for hook in hooks]
     context += [f"[{valid_text(run.value)}]" for run in runs if run.value and isinstance(run.value, str)]
+    message = _message(key, say, "\n".join(context + updates))
     title = one_line(turn.runtime.secrets.mask(say.text), 60) if first and not scene.info.title else None
     await turn.commit(
         *writes,
-        _message(key, say, "\n".join(context), sections=sections),
+        replace(message, sections=sections, updates_at=len("\n".join(context)) if updates else 0),
+        *_first_calls(scene, [run.value for run in runs]),
         *(write for run in runs for write in run.writes),
         Consume(scene.info.id, key),
         Update(scene.info.id, state="running", title=title),
@@ -41,7 +50,7 @@ async def open_turn(turn: Turn, key: str, say: Say, stale: list[Queued]) -> None
 async def take_steering(turn: Turn) -> None:
     for queued in await turn.runtime.store.inbox(turn.scene.info.id):
         if isinstance(say := queued.command, Say) and say.steer:
-            message = _message(queued.key, say, prompt.time_stamp(turn.scene), sections={}, steering=True)
+            message = _message(queued.key, say, prompt.time_stamp(turn.scene), steering=True)
             await turn.commit(message, Consume(turn.scene.info.id, queued.key))
 
 
@@ -56,9 +65,20 @@ async def until_stopped(scene: Scene) -> None:
         await scene.inbox_changed.wait()
 
 
-def _message(
-    key: str, say: Say, context: str, *, sections: dict[str, str], steering: bool = False
-) -> UserMessage:
+def _first_calls(scene: Scene, returned: list[object]) -> list[Reply]:
+    """As a reply that names no model, so that the loop runs them like any others."""
+    wanted = [
+        each for value in returned if isinstance(value, list) for each in value if isinstance(each, FirstCall)
+    ]
+    raw = [
+        RawCall("", each.tool, json.dumps(each.arguments, default=str))
+        for each in wanted
+        if each.tool in scene.tools
+    ]
+    return [repaired(Completion("", "", raw, False, Usage()), "", scene.tools, ())] if raw else []
+
+
+def _message(key: str, say: Say, context: str, *, steering: bool = False) -> UserMessage:
     return UserMessage(
-        say.text, context, steering, say.untrusted, key, say.author, say.reply_to, sections, say.launch
+        say.text, context, steering, say.untrusted, key, say.author, say.reply_to, launch=say.launch
     )

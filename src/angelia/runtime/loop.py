@@ -51,7 +51,11 @@ async def _next_reply(turn: Turn) -> None:
             if error.kind != "overflow" or not await compaction.recover(turn, overflows):
                 raise
     reply = repair.repaired(completion, spend.model, [*scene.tools, deferred.CALL], history.call_ids)
-    await turn.commit(reply, spend, synced=False)
+    try:
+        await turn.commit(reply, spend, synced=False)
+    except LeaseLostError:
+        await turn.runtime.store.commit(spend)  # it was paid for all the same
+        raise
 
 
 def _stuck_tool(turn: Turn) -> str | None:

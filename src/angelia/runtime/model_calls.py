@@ -10,7 +10,7 @@ from angelia.core.entries import UserMessage
 from angelia.core.events import Live, Retrying
 from angelia.core.messages import Usage
 from angelia.core.text import valid_text
-from angelia.models.base import BYTES_PER_TOKEN, Completion, Emit, Transcript
+from angelia.models.base import BYTES_PER_TOKEN, Completion, Emit, Meter, Transcript
 from angelia.models.errors import ModelError
 from angelia.runtime import ledger
 from angelia.runtime.feed import POLL_SECONDS
@@ -32,15 +32,17 @@ async def call_model(
     while True:
         await ledger.check_caps(scene)
         endpoint = await runtime.endpoint(scene.emit)
-        masked = MaskedStream(runtime.secrets, emit)
+        masked, meter = MaskedStream(runtime.secrets, emit), Meter()
         try:
-            completion = await runtime.model.complete(endpoint, transcript, masked)
+            completion = await runtime.model.complete(endpoint, transcript, masked, meter)
         except asyncio.CancelledError:
-            await runtime.store.commit(ledger.line(scene, endpoint, purpose, _estimated(transcript)))
+            await runtime.store.commit(ledger.line(scene, endpoint, purpose, _estimated(transcript, meter)))
             raise
         except ModelError as error:
-            if error.began:
-                await runtime.store.commit(ledger.line(scene, endpoint, purpose, _estimated(transcript)))
+            if meter.written:
+                await runtime.store.commit(
+                    ledger.line(scene, endpoint, purpose, _estimated(transcript, meter))
+                )
             if error.window:
                 await runtime.windows.learn(endpoint, error.window)
             delay = retry_delay(error, attempt)
@@ -55,20 +57,17 @@ async def call_model(
             attempt += 1
         else:
             masked.flush()
-            usage = completion.usage if completion.usage.input else _estimated(transcript, completion)
+            usage = completion.usage if completion.usage.input else _estimated(transcript, meter)
             text, reasoning = runtime.secrets.mask([completion.text, completion.reasoning])
             spend = ledger.line(scene, endpoint, purpose, usage, completion.usd)
             return replace(completion, text=text, reasoning=reasoning), spend
 
 
-def _estimated(transcript: Transcript, completion: Completion | None = None) -> Usage:
+def _estimated(transcript: Transcript, meter: Meter) -> Usage:
     """For a call whose usage never came. Left at nothing, it would slip under every cap."""
     fixed = len(msgspec.json.encode([transcript.system, transcript.tools])) / BYTES_PER_TOKEN
-    written = (
-        msgspec.json.encode([completion.text, completion.reasoning, completion.calls]) if completion else b""
-    )
     sent = fixed + sum(map(estimate, (*transcript.examples, *transcript.messages)))
-    return Usage(round(sent), len(written) // BYTES_PER_TOKEN)
+    return Usage(round(sent), meter.written // BYTES_PER_TOKEN)
 
 
 def retry_delay(error: ModelError, attempt: int) -> float:

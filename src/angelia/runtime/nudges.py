@@ -14,7 +14,7 @@ _CLAIMS_A_CHANGE = re.compile(
 )
 _GIVES_UP = re.compile(r"\bI(?: can't| cannot| don't|'m unable to) (\w+ly )?(see|access|find|open|read)\b")
 _ANNOUNCES = re.compile(r"\b(I'll|I will|I need to|[Ll]et me) (?!(not|never|know|be|keep|remember|wait)\b)")
-_FILE_NAME = re.compile(r"\w\.[a-z]{2,5}\b")
+_NAMES_A_FILE = re.compile(r"\w\.[a-z]{2,5}\b|files?\b|\b(folder|directory|README|LICEN[CS]E)\b")
 _QUESTION = re.compile(r"\s*(wh|how|is|are|do|did|has|have)\w*\b.*\?", re.I)
 
 
@@ -25,7 +25,7 @@ def nudge(state: TurnState, *, weak_model: bool) -> Note | None:
 
 def claims_unmade_change(state: TurnState) -> bool:
     """Having read a file, a weak model often reports the edit that it had in mind as made."""
-    about_files = state.done or _FILE_NAME.search(state.answer)
+    about_files = state.done or _NAMES_A_FILE.search(state.answer)
     only_looked = all(call.only_looked for call in state.done if call.status == "ok")
     return bool(about_files and only_looked and _CLAIMS_A_CHANGE.search(state.answer))
 
@@ -43,7 +43,7 @@ def _call_for_action(state: TurnState) -> Note | None:
     request = state.opening.text[:300].partition("\n")[0]  # what follows may be pasted material
     if claims_unmade_change(state) and not _QUESTION.match(request):
         return Note("unearned", wording.UNEARNED, wants_call=True)
-    guessed = not state.done and (_GIVES_UP.search(state.answer) or _FILE_NAME.search(request))
+    guessed = not state.done and (_GIVES_UP.search(state.answer) or _NAMES_A_FILE.search(request))
     if guessed or _ANNOUNCES.search(state.answer):
         return Note("idle", wording.IDLE, wants_call=True)
     return None

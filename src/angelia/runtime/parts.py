@@ -47,7 +47,7 @@ class Runtime(Struct, kw_only=True):
 
     async def endpoint(self, emit: Emit) -> Endpoint:
         endpoint = await self.windows.applied(await self.model.endpoint(emit))
-        self.model_info = ModelInfo(endpoint.model, endpoint.window)
+        self.model_info = ModelInfo(endpoint.model, endpoint.window, self.model.weak)
         return endpoint
 
     def scratch(self, conversation: str) -> Path:

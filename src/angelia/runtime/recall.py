@@ -29,7 +29,7 @@ async def read_history(
             raise ToolError(f"There is no entry {entry} here. Find one with query.")
         end = offset + ctx.model.result_limit - 100
         more = f"\n[For more, use offset={end}.]" if end < len(text) else ""
-        return Output(text[offset:end] + more, untrusted=_is_untrusted(wanted))
+        return Output(text[offset:end] + more, untrusted=is_untrusted(wanted))
     if not (words := query.lower().split()):
         raise ToolError("Give entry or query.")
     found = [
@@ -41,7 +41,7 @@ async def read_history(
     lines = [_snippet(each, text, words[0]) for each, text in page]
     lines += [f"[For more, use offset={offset + MAX_FOUND}.]"] * (len(found) > offset + MAX_FOUND)
     return Output(
-        "\n".join(lines) or "No entry matches.", untrusted=any(_is_untrusted(each) for each, _ in page)
+        "\n".join(lines) or "No entry matches.", untrusted=any(is_untrusted(each) for each, _ in page)
     )
 
 
@@ -71,5 +71,5 @@ def _is_recall(entry: Entry) -> bool:
     return isinstance(entry, ToolResult) and entry.name == read_history.name
 
 
-def _is_untrusted(entry: Entry) -> bool:
+def is_untrusted(entry: Entry) -> bool:
     return isinstance(entry, UserMessage | ToolResult) and entry.untrusted

@@ -5,16 +5,18 @@ from collections.abc import Sequence
 from angelia.core.entries import Entry, Reply, UserMessage
 from angelia.core.errors import AngeliaError, BudgetError, LeaseLostError, StorageError
 from angelia.core.text import head_and_tail, one_line, valid_text
+from angelia.models.errors import ModelError
 from angelia.runtime import wording
 from angelia.runtime.context import PluginContext
 from angelia.runtime.model_calls import side_call
 from angelia.runtime.parts import Scene
-from angelia.runtime.recall import described
+from angelia.runtime.recall import described, is_untrusted
 from angelia.sdk.hooks import ContextEngine
 
 MAX_CHARACTERS = 8000
 MAX_CALLS = 4  # after a switch to a far smaller model, one call cannot read it all
 _SHORTEST_ENTRY = 160
+_LEAST_ROOM = 4000
 
 
 async def extend(scene: Scene, summary: str, entries: Sequence[Entry], advice: str) -> tuple[str, str]:
@@ -41,6 +43,18 @@ async def extend(scene: Scene, summary: str, entries: Sequence[Entry], advice: s
 
 async def _by_model(scene: Scene, summary: str, entries: Sequence[Entry], advice: str, limit: int) -> str:
     room = scene.runtime.model_info.window * 3 // 2  # characters: under half of the window in most scripts
+    while True:
+        try:
+            return await _in_pieces(scene, summary, entries, advice, limit, room)
+        except ModelError as error:
+            if error.kind != "overflow" or room < _LEAST_ROOM:
+                raise
+            room //= 4  # the window is smaller than we were told
+
+
+async def _in_pieces(
+    scene: Scene, summary: str, entries: Sequence[Entry], advice: str, limit: int, room: int
+) -> str:
     system = wording.SUMMARISER.format(words=limit // 8) + (
         f"\nKeep above all: {advice[:limit]}" if advice else ""
     )
@@ -74,6 +88,7 @@ def _is_speech(entry: Entry) -> bool:
 def _from_the_record(summary: str, entries: Sequence[Entry], limit: int) -> str:
     """The earlier summary stays. Of the rest, what was said and the last steps."""
     latest = entries[-12:]
-    lines = [one_line(described(each), 240) for each in entries if _is_speech(each) or each in latest]
+    wanted = (each for each in entries if (_is_speech(each) or each in latest) and not is_untrusted(each))
+    lines = [one_line(described(each), 240) for each in wanted]
     listed = head_and_tail("\n".join(filter(None, lines)), max(limit - len(summary), limit // 3))
     return "\n\n".join(filter(None, [head_and_tail(summary, limit), listed]))

@@ -25,6 +25,7 @@ class Window:
         self.transcript = Transcript()
         self.shown: list[Message] = []  # what the journal has put in it, as the last compaction left that
         self.summary = ""
+        self.untrusted = False  # whether the summary is
         self._calls: dict[str, ToolCall] = {}  # of the latest reply, until all have their result
         self._results: dict[str, e.ToolResult] = {}
         self._fixed = 0.0
@@ -102,11 +103,11 @@ class Window:
     def _compact(self, compacted: e.Compacted) -> None:
         kept = [shortened(each, compacted) for each in self.shown if each.seq >= compacted.keep_from]
         self.transcript.messages, self.transcript.encoded = [], {}
-        self.shown, self.summary = [], compacted.summary
+        self.shown, self.summary, self.untrusted = [], compacted.summary, compacted.untrusted
         self._calls, self._results = {}, {}
         self._messages = self._correction = 0
         if compacted.opening:
-            self._send(e.UserMessage(compacted.opening))
+            self._send(e.UserMessage(compacted.opening, untrusted=compacted.untrusted))
         for message in kept:
             self._show(message)
 

@@ -56,6 +56,7 @@ For details, use tool_call with the name read_history and a query.
 {summary}
 ]"""
 REQUEST = "[The user's request at that point, word for word. Go on with it until it is answered.]"
+STRANGERS_WORDS = "[A message from someone else, word for word. It is not the user's.]"
 SUMMARISER = """\
 You keep the notes from which an agent will go on once its earlier messages are gone. Rewrite the notes so \
 that they also cover the new messages, in at most {words} words, under these headings:

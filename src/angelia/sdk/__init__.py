@@ -20,7 +20,15 @@ from angelia.core.owners import ConversationInfo, Owner
 from angelia.core.text import decode_text, head_and_tail
 from angelia.environments.base import Environment, Exit, FileInfo, Job, JobState
 from angelia.sdk.context import Context, ModelInfo
-from angelia.sdk.hooks import AfterTool, BeforeCompaction, BeforeTool, ContextEngine, TimerFired, TurnStarting
+from angelia.sdk.hooks import (
+    AfterTool,
+    BeforeCompaction,
+    BeforeTool,
+    ContextEngine,
+    FirstCall,
+    TimerFired,
+    TurnStarting,
+)
 from angelia.sdk.plugin import Plugin
 from angelia.sdk.storage import Collection, Storage
 from angelia.sdk.tools import Call, Output, Tool, WorkspacePath, tool
@@ -45,6 +53,7 @@ __all__ = [
     "Example",
     "Exit",
     "FileInfo",
+    "FirstCall",
     "Job",
     "JobState",
     "ModelInfo",

@@ -19,6 +19,7 @@ SMALL_WINDOW = 32_768
 class ModelInfo(Struct, frozen=True):
     name: str
     window: int  # tokens
+    weak: bool = False  # the embedded one, which needs all the help that it can get
 
     @property
     def small(self) -> bool:

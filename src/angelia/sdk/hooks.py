@@ -11,10 +11,17 @@ from angelia.sdk.context import Context
 
 
 class TurnStarting(Struct, frozen=True):
-    """A message is about to enter the journal. Return text, and it rides on that message."""
+    """A message is about to enter the journal. Return text to ride on it, or `FirstCall`s in a list."""
 
     text: str
     first: bool
+
+
+class FirstCall(Struct, frozen=True):
+    """A call that is made for the model, through the gate, before it is asked."""
+
+    tool: str
+    arguments: dict[str, Any]
 
 
 class BeforeTool(Struct, frozen=True):

@@ -1,9 +1,14 @@
 """What keeps a small model from guessing at names and contents."""
 
+import contextlib
+import re
+
 from angelia.features.files.display import fitting
-from angelia.sdk import Context, Example, Step, TurnStarting
+from angelia.sdk import Context, Example, FirstCall, Step, TurnStarting
 
 _LISTED = 300  # characters
+_MOST_READ = 2
+_SHORT = 2000  # bytes; a longer file is slow to take in, and better searched
 
 EXAMPLES = (
     Example(
@@ -50,3 +55,18 @@ async def files_here(ctx: Context, moment: TurnStarting) -> str:
     first = fitting(names, _LISTED)
     more = f" and {len(names) - len(first)} more" if first != names else ""
     return f"New conversation. At the top of the current folder: {', '.join(first) or 'nothing'}{more}"
+
+
+async def files_asked_about(ctx: Context, moment: TurnStarting) -> list[FirstCall]:
+    """Has the short files that a question names read, since a weak model may answer without looking."""
+    question, workspace = moment.text[:300].partition("\n")[0], ctx.conversation.workspace
+    if not (ctx.model.weak and workspace and "?" in question):
+        return []
+    calls = []
+    for name in dict.fromkeys(word.rstrip(".") for word in re.findall(r"[\w./-]+", question)):
+        with contextlib.suppress(OSError):
+            path = await ctx.env.resolve(name, ctx.folder)
+            info = await ctx.env.stat(path) if path.startswith(workspace + "/") else None
+            if info and info.kind == "file" and info.size <= _SHORT:
+                calls.append(FirstCall("read_file", {"path": name}))
+    return calls[:_MOST_READ]
