@@ -88,7 +88,7 @@ def _prompt_loop(runner: asyncio.Runner, conversation: Conversation, turns: Turn
         importlib.import_module("readline").parse_and_bind("set enable-bracketed-paste on")
     while not turns.terminated:
         try:
-            line = input("> ").strip()
+            line = keyboard.typed_line("> ").strip()
             word = line.partition(" ")[0]
             if word in ("/quit", "/exit"):
                 return exits.FINISHED
