@@ -40,14 +40,11 @@ def test_it_answers_about_a_file_and_then_edits_it_on_a_warm_cache(keyless, work
 
 
 def test_it_finishes_a_task_across_a_compaction(keyless, home, workdir):
-    """The threshold is set so low that reading the first file crosses it."""
-    (home / "config.yaml").write_text(
-        "{model: {provider: local}, compression: {threshold: 0.085, target_ratio: 0}}"
-    )
-    filler = "".join(f"Day {day}: calm sea, nothing to report.\n" for day in range(1, 41))
-    (workdir / "log.txt").write_text(filler)
+    """The long first message cannot be pruned, so a summary falls between the read and the answer."""
     (workdir / "config.ini").write_text(CONFIG)
-    keyless("-z", "Read log.txt and tell me if there was a storm.")
+    diary = "".join(f"Day {day}: calm sea, nothing to report.\n" for day in range(1, 51))
+    keyless("--yes", "-z", f"Answer in one word: was the sea calm?\n{diary}")
+    (home / "config.yaml").write_text("compression: {threshold: 0.09, target_ratio: 0}")
 
     ran = keyless("-c", "--json", "-q", "What port is set in config.ini?")
 

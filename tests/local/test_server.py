@@ -99,7 +99,8 @@ print(asyncio.run(starting).api_key)
 
 
 async def test_concurrent_callers_share_one_start(start, cache):
-    assert len(set(await asyncio.gather(*(start() for _ in range(5))))) == 1
+    servers = await asyncio.gather(*(start() for _ in range(5)))
+    assert servers == [servers[0]] * 5
     assert [stop_servers(cache), stop_servers(cache)] == [1, 0]
 
 
