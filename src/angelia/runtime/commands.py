@@ -72,14 +72,12 @@ async def _context(scene: Scene, _: str) -> str:
 
 
 async def _usage(scene: Scene, _: str) -> str:
-    store, midnight = (
-        scene.runtime.store,
-        scene.runtime.clock().replace(hour=0, minute=0, second=0, microsecond=0),
-    )
+    store = scene.runtime.store
+    day, month = ledger.day_and_month(scene.runtime.clock())
     here = await ledger.spending(store, "purpose", conversation=scene.info.id)
     rows = {f"This conversation: {purpose}": spent for purpose, spent in here.items()}
-    for name, start in (("today", midnight), ("this month", midnight.replace(day=1))):
-        people = await ledger.spending(store, "person", since=start.timestamp())
+    for name, start in (("today", day), ("this month", month)):
+        people = await ledger.spending(store, "person", since=start)
         rows[f"You, {name}"] = people.get(scene.info.owner.person, Spent())
     return spending_table(rows)
 

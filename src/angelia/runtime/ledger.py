@@ -83,10 +83,16 @@ def cost(spent: Spent) -> str:
     return "unknown" if spent.unpriced == spent.calls else f"{dollars(spent.usd)} + unknown"
 
 
-def _periods(now: datetime, turn: str) -> Iterator[_Period]:
+def day_and_month(now: datetime) -> tuple[float, float]:
+    """When each began."""
     midnight = now.replace(hour=0, minute=0, second=0, microsecond=0)
-    yield _Period("monthly", midnight.replace(day=1).timestamp())
-    yield _Period("daily", midnight.timestamp())
+    return midnight.timestamp(), midnight.replace(day=1).timestamp()
+
+
+def _periods(now: datetime, turn: str) -> Iterator[_Period]:
+    day, month = day_and_month(now)
+    yield _Period("monthly", month)
+    yield _Period("daily", day)
     if turn:
         yield _Period("turn", turn=turn)
 
