@@ -237,3 +237,24 @@ async def test_a_childs_approval_comes_to_the_parent_and_the_same_child_goes_on(
 
     assert (await chat.resume()).text == "Done."
     assert not (workdir / "old").exists()
+
+
+async def test_a_plugin_keeps_a_blob_posts_once_and_is_closed(make_agent):
+    closed = []
+
+    async def keep(ctx, _):
+        name = ctx.storage.put_blob(b"picture")
+        for _ in range(2):
+            ctx.storage.post("Kept.", key="once")
+        await ctx.storage.commit()
+        return (await ctx.storage.blob(name)).decode()
+
+    async def close():
+        closed.append(True)
+
+    agent = make_agent(lambda plugin: (plugin.command("keep", "", keep), plugin.on_close(close)))
+
+    assert await agent.start().command("/keep") == "picture"
+    assert [post.text for post in await agent._runtime.store.outbox()] == ["Kept."]
+    await agent.close()
+    assert closed == [True]
