@@ -180,11 +180,13 @@ async def test_a_damaged_file_is_named_and_left_as_it_is(store, path):
     assert path.read_bytes() == b"not a database " * 500
 
 
-async def test_a_lease_that_could_not_be_deleted_does_not_hold_up_its_own_process(tmp_path):
+async def test_a_lease_that_could_not_be_deleted_does_not_hold_up_its_own_process(tmp_path, monkeypatch):
+    monkeypatch.setattr(database, "CHECKPOINT_EVERY", 1)  # all writes use the connection that is to refuse
     store = SqliteStore(tmp_path / "store.db")
     async with claim(store, "work"):
         await store._db.run(lambda db: db.execute("PRAGMA query_only = ON"))
     await store._db.run(lambda db: db.execute("PRAGMA query_only = OFF"))
+    assert query(tmp_path / "store.db", "SELECT name FROM leases") == [("work",)]
 
     held, lease = await store.held("work"), await store.acquire("work", 60)
     held_again = await store.held("work")

@@ -19,7 +19,7 @@ from angelia.core.recall import Message, MessageQuery, Reach
 from angelia.core.receipts import Receipt
 from angelia.core.redaction import Redaction
 from angelia.store.base import E, Grouping, Queued
-from angelia.store.changes import ERRANDS, Change, Post, Shelf, Spend, Timer, Whose
+from angelia.store.changes import ERRANDS, Change, Post, PutBlob, Shelf, Spend, Timer, Whose
 from angelia.store.copies import Piece
 from angelia.store.occupancy import occupy
 from angelia.store.presence import Presence
@@ -51,8 +51,9 @@ class SqlStore(ABC):
         self._occupancy = occupy(home) if home else None
 
     async def commit(self, *changes: Change, synced: bool = True) -> list[Entry]:
+        brief = PutBlob not in map(type, changes)  # hashing a picture cannot be cut short
         return await self._db.transact(
-            lambda db: apply(db, changes), synced=synced, brief=True, about=lambda: subjects(changes)
+            lambda db: apply(db, changes), synced=synced, brief=brief, about=lambda: subjects(changes)
         )
 
     async def person(self, person: str) -> Person | None:

@@ -159,16 +159,20 @@ def _write(db: Connection, change: c.PlainChange, now: float) -> None:
 def _append(db: Connection, change: c.Append, now: float) -> _Appending:
     kind, body = encode_entry(change.entry)
     salt = os.urandom(16) if change.attest else None
-    place = db.ask(
+    db.execute(
         "INSERT INTO entries (conversation, parent, time, kind, version, body, blob, salt)"
-        " VALUES (?, coalesce(?, (SELECT head FROM conversations WHERE id = ?)), ?, ?, ?, ?, ?, ?)"
-        " RETURNING seq, parent",
+        " VALUES (?, coalesce(?, (SELECT head FROM conversations WHERE id = ?)), ?, ?, ?, ?, ?, ?)",
         (change.conversation, change.after, change.conversation, now, kind, FORMAT, *content(db, body), salt),
     )
     db.execute(
         "UPDATE conversations SET head = (SELECT max(seq) FROM entries WHERE conversation = ?1), updated = ?2"
         " WHERE id = ?1",
         (change.conversation, now),
+    )
+    # Not RETURNING, for which SQLite sets up a temporary table each time.
+    place = db.ask(
+        "SELECT seq, parent FROM entries WHERE seq = (SELECT head FROM conversations WHERE id = ?)",
+        (change.conversation,),
     )
     return _Appending(change, now, kind, body, salt, place)
 

@@ -13,6 +13,14 @@ from angelia.store.sql.dialect import LEASE_LOST
 
 
 class Connection(sqlite3.Connection):
+    _is_synced = True
+
+    def set_synced(self, synced: bool) -> None:
+        """Whether commits wait for the disk."""
+        if synced != self._is_synced:
+            self.execute(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
+            self._is_synced = synced
+
     def ask(self, query: str, values: Sequence[Any]) -> list[Any]:
         return self.execute(query, values).fetchall()
 

@@ -1,12 +1,14 @@
 """A connection on a thread, so that the event loop never waits for the disk, a lock or long work.
 
 A turn does scores of small things, and the way to the thread and back costs more than any of them.
-So those are first tried on a second connection, the event loop's own.
+So those are first tried on a connection of the event loop's own. Of a small synced write, the thread
+gets only the COMMIT, which waits for the disk.
 """
 
 import asyncio
 import contextlib
 import errno
+import itertools
 import os
 import sqlite3
 import time
@@ -27,9 +29,10 @@ MIGRATIONS = Path(__file__).parent / "migrations"
 BUSY_SECONDS = 30
 MOMENT = 0.003  # seconds, after which work is taken back and given to the thread
 YIELD_EVERY = 16  # glances, so that a run of them does not keep the event loop
-CHECKPOINT_EVERY = 64  # brief writes, one goes to the thread, as only that empties the log
+CHECKPOINT_EVERY = 64  # brief writes, the first goes to the thread, as only that empties the log
+LARGEST_NEAR = 2**20  # bytes in a row; SQLite cannot be interrupted within one
 
-_SETTINGS = ("foreign_keys = ON", "fullfsync = ON", "secure_delete = ON")
+_SETTINGS = ("foreign_keys = ON", "fullfsync = ON", "secure_delete = ON", "synchronous = FULL")
 
 
 class Database:
@@ -39,10 +42,10 @@ class Database:
         self._path = path
         self._thread = Worker()
         self._connection: Connection | None = None
-        self._loops_own: Connection | None = None
-        self._glances = self._brief_writes = 0
-        self._has_log = False
-        self._level = ""
+        self._loops_own: list[Connection] = []  # a second is opened while the thread commits the first
+        self._glances = 0
+        self._brief_writes = itertools.count()
+        self._has_log = self._is_closing = False
 
     async def run(self, work: Callable[[Connection], T]) -> T:
         """Work runs in the order given, and to its end even if the caller is cancelled."""
@@ -71,51 +74,62 @@ class Database:
         self, work: Callable[[Connection], T], *, synced: bool = True, brief: bool = False, **_: object
     ) -> T:
         """Each takes effect once, alone and in order, without being asked to."""
-        if brief and not synced and self._thread.is_idle:
-            self._brief_writes += 1
+        if brief and self._thread.is_idle and next(self._brief_writes) % CHECKPOINT_EVERY:
             with contextlib.suppress(sqlite3.Error, OSError):
-                if self._brief_writes % CHECKPOINT_EVERY and (near := self._near()):
-                    with _transaction(near):
-                        return _within_a_moment(near, work)
+                if near := self._near():
+                    return await self._transact_near(near, work, synced=synced)
 
         def atomically(db: Connection) -> T:
             # With a rollback journal, a commit that is not synced could damage the file.
-            level = "FULL" if synced or not self._has_log else "NORMAL"
-            if level != self._level:
-                db.execute(f"PRAGMA synchronous = {level}")
-                self._level = level
-            with _transaction(db):
-                return work(db)
+            db.set_synced(synced or not self._has_log)
+            return _atomically(db, lambda: work(db))
 
         return await self.run(atomically)
 
     async def close(self) -> None:
-        self._has_log = False
-        if self._loops_own:  # first, as the last connection tidies the log away
-            self._loops_own.close()
-            self._loops_own = None
+        self._is_closing = True
         await self._thread.do(self._disconnect)
         self._thread.stop()
 
     def _near(self) -> Connection | None:
-        if self._has_log and self._path and not self._loops_own:
-            self._loops_own = _connect_for_the_loop(self._path)
-        return self._loops_own
+        if self._is_closing or not (self._has_log and self._path):
+            return None
+        if not self._loops_own:
+            self._loops_own.append(_connect_for_the_loop(self._path))
+        return self._loops_own[-1]
+
+    async def _transact_near(self, near: Connection, work: Callable[[Connection], T], *, synced: bool) -> T:
+        def commit(_: Connection) -> None:
+            try:
+                _commit(near)
+            finally:
+                self._loops_own.append(near)
+
+        near.set_synced(synced)
+        value = _begin(near, lambda: _within_a_moment(near, work))
+        if synced:
+            self._loops_own.remove(near)
+            await self.run(commit)
+        else:
+            _commit(near)
+        return value
 
     def _run(self, work: Callable[[Connection], T]) -> T:
         try:
             if self._connection is None:
                 self._connection = connect(self._path)
                 self._has_log = self._connection.execute("PRAGMA journal_mode").fetchone() == ("wal",)
-                self._level = "FULL"
             return work(self._connection)
         except (sqlite3.DatabaseError, OSError) as error:
             raise StorageError(explain(error, self._path or Path("memory"))) from error
 
     def _disconnect(self) -> None:
+        while self._loops_own:  # first, as the last connection tidies the log away
+            self._loops_own.pop().close()
         if self._connection:
             self._connection.close()
             self._connection = None
+        self._has_log = self._is_closing = False
 
 
 def explain(error: Exception, path: Path) -> str:
@@ -145,15 +159,27 @@ def _within_a_moment(db: Connection, work: Callable[[Connection], T]) -> T:
         db.set_progress_handler(None, 0)
 
 
-@contextlib.contextmanager
-def _transaction(db: sqlite3.Connection) -> Iterator[None]:
+def _atomically(db: sqlite3.Connection, work: Callable[[], T]) -> T:
+    value = _begin(db, work)
+    _commit(db)
+    return value
+
+
+def _begin(db: sqlite3.Connection, work: Callable[[], T]) -> T:
+    """Do the work in a transaction, and leave that open unless it fails."""
     db.execute("BEGIN IMMEDIATE")
+    return _or_roll_back(db, work)
+
+
+def _commit(db: sqlite3.Connection) -> None:
+    _or_roll_back(db, lambda: db.execute("COMMIT"))
+
+
+def _or_roll_back(db: sqlite3.Connection, work: Callable[[], T]) -> T:
     try:
-        yield
-        db.execute("COMMIT")
+        return work()
     except BaseException:
-        if db.in_transaction:  # after some errors SQLite has rolled back already
-            db.execute("ROLLBACK")
+        db.rollback()
         raise
 
 
@@ -164,7 +190,7 @@ def connect(path: Path | None) -> Connection:
             if path.stat().st_mode & 0o077:
                 os.chmod(path, 0o600)  # the side files take their mode from this one
             _set_journal_mode(db, "WAL" if supports_wal(path.parent) else "DELETE")
-        for setting in (*_SETTINGS, "synchronous = FULL"):
+        for setting in _SETTINGS:
             db.execute(f"PRAGMA {setting}")
         migrate(db, sorted(MIGRATIONS.glob("*.sql")))
     except BaseException:
@@ -179,8 +205,9 @@ def _connect_for_the_loop(path: Path) -> Connection:
     db = sqlite3.connect(
         place, uri=True, timeout=0, isolation_level=None, check_same_thread=False, factory=Connection
     )
-    for setting in (*_SETTINGS, "synchronous = NORMAL", "wal_autocheckpoint = 0", "cache_size = 100"):
+    for setting in (*_SETTINGS, "wal_autocheckpoint = 0", "cache_size = 100"):
         db.execute(f"PRAGMA {setting}")
+    db.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, LARGEST_NEAR)
     return db
 
 
@@ -199,9 +226,8 @@ def _set_journal_mode(db: sqlite3.Connection, mode: str) -> None:
 
 def migrate(db: sqlite3.Connection, scripts: list[Path]) -> None:
     """Bring the schema up to date, all or nothing. Script N makes version N."""
-    if _version(db) == len(scripts):
-        return
-    with _transaction(db):
+
+    def upgrade() -> None:
         version = _version(db)  # again, now that no other process can be migrating
         if version > len(scripts):
             raise StorageError(
@@ -212,6 +238,9 @@ def migrate(db: sqlite3.Connection, scripts: list[Path]) -> None:
             for statement in _statements(script.read_text(encoding="utf-8")):
                 db.execute(statement)
         db.execute(f"PRAGMA user_version = {len(scripts)}")
+
+    if _version(db) != len(scripts):
+        _atomically(db, upgrade)
 
 
 def _version(db: sqlite3.Connection) -> int:
