@@ -1,4 +1,5 @@
 import asyncio
+import hashlib
 import os
 import time
 from urllib.parse import urlsplit
@@ -7,7 +8,7 @@ import httpcore2
 import pytest
 
 from angelia.network import pools
-from angelia.network.sockets import AsyncioSockets
+from angelia.network.sockets import GATHERED_BYTES, AsyncioSockets
 
 
 class Server:
@@ -67,6 +68,23 @@ async def test_a_connection_that_has_been_idle_for_long_is_closed(server):
 
     assert [await server.ask(), await server.ask()] == [1, 2]
     assert await server.ended.get() == 1
+
+
+@pytest.mark.parametrize("sizes", [[10], [GATHERED_BYTES], [10, 3 * GATHERED_BYTES, 10], [999] * 300])
+async def test_what_is_written_arrives_whole_and_in_order_by_the_time_of_the_answer(sizes):
+    async def echo(reader, writer):
+        writer.write(hashlib.sha256(await reader.readexactly(sum(sizes))).digest())
+        writer.close()
+
+    parts = [os.urandom(size) for size in sizes]
+    async with await asyncio.start_server(echo, "127.0.0.1", 0) as listener:
+        stream = await AsyncioSockets().connect_tcp(*listener.sockets[0].getsockname())
+        for part in parts:
+            await stream.write(part)
+        answer = await stream.read(32)
+        await stream.aclose()
+
+    assert answer == hashlib.sha256(b"".join(parts)).digest()
 
 
 def test_certificates_are_loaded_once_for_each_source(monkeypatch):

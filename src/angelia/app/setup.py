@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 
 from msgspec import Struct
@@ -92,7 +92,7 @@ class Setup(Struct, frozen=True):
             notary=Notary(self.home, store),
             registry=self.registry,
             secrets=secrets,
-            clock=clock or (lambda: datetime.now().astimezone(zone)),
+            clock=clock or (lambda: datetime.now(UTC).astimezone(zone)),
             notebook=StoredNotebook(store),
             message_search=MessageSearch(store, self.settings.recall, cache, self.variables),
             root_store=RootStore(store, None if root == self.home else functools.partial(open_store, root)),

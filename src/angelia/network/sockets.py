@@ -8,6 +8,8 @@ from typing import Any, cast
 
 import httpcore2
 
+GATHERED_BYTES = 65_536
+
 
 class AsyncioSockets(httpcore2.AsyncNetworkBackend):
     async def connect_tcp(
@@ -28,11 +30,13 @@ class _Stream(asyncio.Protocol, httpcore2.AsyncNetworkStream):
     """Reads and writes have no timeouts of their own: the caller bounds the whole exchange.
 
     A write does not wait, and what has arrived is read before any error. So a server's early refusal
-    of a large request is heard.
+    of a large request is heard. Small writes are gathered until the answer is read, so that a request's
+    head and body leave as one.
     """
 
     def __init__(self) -> None:
         self._received = bytearray()
+        self._unsent = bytearray()
         self._changed = asyncio.Event()
         self._ended = False
         self._error: Exception | None = None
@@ -52,6 +56,7 @@ class _Stream(asyncio.Protocol, httpcore2.AsyncNetworkStream):
         self.connection_lost(None)
 
     async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+        self._flush()
         while not (self._received or self._ended):
             self._changed.clear()
             await self._changed.wait()
@@ -62,8 +67,16 @@ class _Stream(asyncio.Protocol, httpcore2.AsyncNetworkStream):
         return data
 
     async def write(self, buffer: bytes, timeout: float | None = None) -> None:
-        if not self._transport.is_closing():
-            self._transport.write(buffer)
+        if len(self._unsent) + len(buffer) <= GATHERED_BYTES:
+            self._unsent += buffer
+        else:
+            self._flush(buffer)
+
+    def _flush(self, then: bytes = b"") -> None:
+        unsent, self._unsent = self._unsent, bytearray()
+        for part in (unsent, then):
+            if part and not self._transport.is_closing():
+                self._transport.write(part)
 
     async def aclose(self) -> None:
         self._transport.abort()

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from datetime import datetime
 
 import msgspec
@@ -27,6 +27,7 @@ SETTLE_SECONDS = 300  # a line that is stored later than this after its time may
 DAILY_TOKENS = {"member": 2_000_000, "guest": 200_000}
 
 _PAST_DAYS = Shelf("angelia/spent")
+_UNCAPPED = (None, None)
 
 
 class _Period(Struct, frozen=True):
@@ -84,14 +85,12 @@ async def spending(
 async def check_caps(scene: Scene) -> None:
     """Before each call. Raises `BudgetError` once a cap has been reached."""
     runtime = scene.runtime
-    async for period, caps in _caps(scene):
-        if all(cap is None for cap in caps.values()):
-            continue
-        if is_priced := caps["usd"] is not None:
+    for period, tokens, usd in await _caps(scene):
+        if is_priced := usd is not None:
             await _look_up_prices(runtime.store)
         spent = await _spent_in(runtime, period, is_priced=is_priced)
-        for unit, used in (("tokens", spent.input + spent.output), ("usd", spent.usd)):
-            if (cap := caps[unit]) is not None:
+        for unit, used, cap in (("tokens", spent.input + spent.output, tokens), ("usd", spent.usd, usd)):
+            if cap is not None:
                 _check(scene, period, unit, used, cap)
         if is_priced and spent.unpriced and not period.job:  # a job has a cap in tokens too
             advice = "Set model.price, or a cap in tokens."
@@ -149,29 +148,33 @@ def _total(*parts: Spent) -> Spent:
     return Spent(*map(sum, zip(*map(astuple, parts), strict=True)))
 
 
-async def _caps(scene: Scene) -> AsyncIterator[tuple[_Period, dict[str, float | None]]]:
-    settings, now = scene.runtime.settings, scene.runtime.clock()
-    for period in _periods(now, scene.paying_turn, scene.door.job):
-        yield period, {unit: getattr(settings.budget, f"{period.name}_{unit}") for unit in ("tokens", "usd")}
-    if scene.paying_turn:
-        caps = scene.door.caps
-        yield _Period("run", turn=scene.paying_turn), {"tokens": caps.tokens, "usd": caps.usd}
+async def _caps(scene: Scene) -> list[tuple[_Period, float | None, float | None]]:
+    """The periods that have a cap, each with those in tokens and in dollars."""
+    settings, run, found = scene.runtime.settings, scene.door.caps, []
+    for name in ("monthly", "daily", "job", "turn"):
+        caps = getattr(settings.budget, f"{name}_tokens"), getattr(settings.budget, f"{name}_usd")
+        if caps != _UNCAPPED and (period := _period(scene, name)):
+            found.append((period, *caps))
+    if scene.paying_turn and (run.tokens, run.usd) != _UNCAPPED:
+        found.append((_Period("run", turn=scene.paying_turn), run.tokens, run.usd))
     if scene.payer != Owner().person and (person := await scene.runtime.store.person(scene.payer)):
         role = "guest" if person.role == "guest" else "member"
         own: RoleSettings = getattr(settings.roles, role)
         tokens = DAILY_TOKENS[role] if own.daily_tokens is None else own.daily_tokens
-        period = _Period("daily", day_and_month(now)[0], person=person.id, section=f"roles.{role}")
-        yield period, {"tokens": tokens, "usd": own.daily_usd}
+        day = day_and_month(scene.runtime.clock())[0]
+        found.append(
+            (_Period("daily", day, person=person.id, section=f"roles.{role}"), tokens, own.daily_usd)
+        )
+    return found
 
 
-def _periods(now: datetime, turn: str, job: str) -> Iterator[_Period]:
-    day, month = day_and_month(now)
-    yield _Period("monthly", month)
-    yield _Period("daily", day)
-    if job:
-        yield _Period("job", day, job=job)
-    if turn:
-        yield _Period("turn", turn=turn)
+def _period(scene: Scene, name: str) -> _Period | None:
+    if name == "turn":
+        return _Period(name, turn=scene.paying_turn) if scene.paying_turn else None
+    day, month = day_and_month(scene.runtime.clock())
+    if name == "job":
+        return _Period(name, day, job=scene.door.job) if scene.door.job else None
+    return _Period(name, month if name == "monthly" else day)
 
 
 def _check(scene: Scene, period: _Period, unit: str, used: float, cap: float) -> None:

@@ -246,6 +246,13 @@ class Place:
         """Within the limits, but for the paths that a person has opened to one call."""
         if not self._sites.is_local:
             return self._sites.environment(self._info.workspace or self._info.folder, self.isolation)
+        return self._view(opened, outside) if opened or outside else self._usual_view
+
+    @functools.cached_property
+    def _usual_view(self) -> Environment:
+        return self._view((), outside=False)
+
+    def _view(self, opened: Sequence[Effect], outside: bool) -> Environment:
         limits = self.limits
         if opened:
             written = tuple(each.path for each in opened if isinstance(each, Write))

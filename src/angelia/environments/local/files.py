@@ -82,11 +82,16 @@ class LocalFiles:
         return resolved
 
     def _refuse_live_database(self, path: str) -> None:
-        for database in self._never_open:
-            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                if os.path.samefile(path, database):
-                    problem = "This is Angelia's live database, which only SQLite may open"
-                    raise OSError(errno.EBUSY, problem, path)
+        if (found := _identity(path)) and found in map(_identity, self._never_open):
+            raise OSError(errno.EBUSY, "This is Angelia's live database, which only SQLite may open", path)
+
+
+def _identity(path: str) -> tuple[int, int] | None:
+    try:
+        found = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return found.st_dev, found.st_ino
 
 
 def file_info(mode: int, size: int, version: str) -> FileInfo:
