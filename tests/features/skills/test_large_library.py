@@ -94,6 +94,18 @@ async def test_an_old_skills_new_words_count_once_a_turn_has_ended(fill, home, m
     assert "skill-0: Keep the almanac." in await told(make_agent().start(folder=workdir), "The almanac")
 
 
+async def test_a_turn_that_soon_follows_another_takes_one_glance_in_all(fill, home, chat, told, monkeypatch):
+    fill(300)
+    await told(chat, "Hi")
+    looked, stat = [], os.stat
+    monkeypatch.setattr(library, "FURTHER_SECONDS", 3600)
+    monkeypatch.setattr(os, "stat", lambda path, **named: looked.append(str(path)) or stat(path, **named))
+
+    await told(chat, "Hi again")
+
+    assert sum(path.startswith(f"{home}/skills/") for path in looked) == index.MAX_GLANCE
+
+
 async def test_commands_and_views_never_lag(fill, home, chat, told, use):
     fill(300)
     await told(chat, "Hi")

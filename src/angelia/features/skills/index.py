@@ -46,10 +46,10 @@ class Index:
         self._is_whole = True  # the latest walk could read all that it met
         self._checked = 0.0  # when every mark was last compared
 
-    @property
-    def is_large(self) -> bool:
-        """Whether a glance leaves anything out."""
-        return bool(self._last and self._last.further_marks)
+    def look_further(self, since: float) -> None:
+        """Compare what a glance leaves out, unless that was done after `since`."""
+        if self._last and self._last.further_marks and self._checked <= since:
+            self.read(since)
 
     def read(self, since: float = math.inf) -> Stock:
         """The very same object, for as long as nothing has changed.

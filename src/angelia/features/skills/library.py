@@ -58,8 +58,7 @@ class Library:
     def look_further(self) -> None:
         """At what a glance leaves out. This is for when nobody waits."""
         for index in self._indexes.values():
-            if index.is_large:
-                index.read(time.monotonic() - FURTHER_SECONDS)
+            index.look_further(time.monotonic() - FURTHER_SECONDS)
 
     async def all(self, ctx: Context) -> Selection:
         workspace = (self._projects and ctx.conversation.workspace) or ""
