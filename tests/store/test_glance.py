@@ -11,13 +11,15 @@ from angelia.core.errors import StorageError
 from angelia.store.sqlite import database
 
 COUNT_TO = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?) SELECT max(i) FROM n"
+ADD_ONE = "INSERT INTO notes VALUES ('a')"
 
 
 @pytest.fixture
 async def db(tmp_path, monkeypatch):
     monkeypatch.setattr(database, "MOMENT", 60)
     opened = database.Database(tmp_path / "store.db")
-    await opened.transact(lambda db: db.execute("CREATE TABLE notes (text)"), brief=True)
+    await opened.transact(lambda db: db.execute("CREATE TABLE notes (text)"))
+    await opened.transact(lambda db: [db.execute(each) for each in (ADD_ONE, "DELETE FROM notes")])
     yield opened
     await opened.close()
 
@@ -54,7 +56,7 @@ async def test_the_loop_commits_only_what_waits_for_no_disk(db):
     commits = []
 
     def work(db):
-        db.execute("INSERT INTO notes VALUES ('a')")
+        db.execute(ADD_ONE)
         level = db.execute("PRAGMA synchronous").fetchone()[0]
         db.set_trace_callback(lambda text: text == "COMMIT" and commits.append((level, is_on_the_loop())))
         return is_on_the_loop()
@@ -144,6 +146,7 @@ async def test_the_loop_goes_on_while_another_process_holds_the_lock_and_writes_
 @pytest.mark.parametrize("synced", [False, True])
 async def test_a_run_of_writes_does_not_grow_the_log_without_end(db, tmp_path, synced):
     for _ in range(1500):
+        await db.transact(lambda db: db.execute("DELETE FROM notes WHERE 0"), synced=synced, brief=True)
         await write(db, "x" * 10_000, synced=synced)
 
     assert (tmp_path / "store.db-wal").stat().st_size < 6_000_000

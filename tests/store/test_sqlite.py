@@ -2,6 +2,7 @@ import contextlib
 import sqlite3
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -12,6 +13,7 @@ from angelia.store import changes as c
 from angelia.store.base import writer_lease
 from angelia.store.leases import claim
 from angelia.store.sqlite import SqliteStore, database, filesystem
+from angelia.store.sqlite.connection import Connection
 from tests.store.test_contract import NOTES, begin
 
 WRITER = """
@@ -123,6 +125,22 @@ async def test_erased_text_is_in_no_file(store, path):
     assert subprocess.run(["grep", "-l", "zanzibar", *files], capture_output=True).stdout == b""
 
 
+@pytest.mark.parametrize(
+    ("count", "size", "on_the_loop"), [(1, 100, True), (1, 100_000, False), (100, 1, False)]
+)
+async def test_a_large_commit_does_not_hold_up_the_loop(store, monkeypatch, count, size, on_the_loop):
+    monkeypatch.setattr(database, "MOMENT", 60)
+    await begin(store, "a")
+    threads, put = set(), Connection.put_record
+    monkeypatch.setattr(
+        Connection, "put_record", lambda *given: (threads.add(threading.current_thread()), put(*given))
+    )
+
+    await store.commit(*(c.Put(NOTES, str(key), b"1", Owner(), "x" * size) for key in range(count)))
+
+    assert [each is threading.main_thread() for each in threads] == [on_the_loop]
+
+
 async def test_a_large_entry_is_stored_once(store, path):
     await begin(store, "a", "x" * 9000, "x" * 9000)
     await begin(store, "b", "x" * 9000)
@@ -181,7 +199,7 @@ async def test_a_damaged_file_is_named_and_left_as_it_is(store, path):
 
 
 async def test_a_lease_that_could_not_be_deleted_does_not_hold_up_its_own_process(tmp_path, monkeypatch):
-    monkeypatch.setattr(database, "CHECKPOINT_EVERY", 1)  # all writes use the connection that is to refuse
+    monkeypatch.setattr(database, "CHECKPOINT_EVERY", 0)  # all writes use the connection that is to refuse
     store = SqliteStore(tmp_path / "store.db")
     async with claim(store, "work"):
         await store._db.run(lambda db: db.execute("PRAGMA query_only = ON"))

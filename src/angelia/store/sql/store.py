@@ -19,13 +19,13 @@ from angelia.core.recall import Message, MessageQuery, Reach
 from angelia.core.receipts import Receipt
 from angelia.core.redaction import Redaction
 from angelia.store.base import E, Grouping, Queued
-from angelia.store.changes import ERRANDS, Change, Post, PutBlob, Shelf, Spend, Timer, Whose
+from angelia.store.changes import ERRANDS, Change, Post, Shelf, Spend, Timer, Whose
 from angelia.store.copies import Piece
 from angelia.store.occupancy import occupy
 from angelia.store.presence import Presence
 from angelia.store.sql import erasure, ledger, receipts
 from angelia.store.sql.dialect import ENTRY, FORGOTTEN_AFTER, WITH_BODIES, Connection, Database, MessageIndex
-from angelia.store.sql.writes import apply, shelf_name, subjects
+from angelia.store.sql.writes import apply, is_brief, shelf_name, subjects
 
 if TYPE_CHECKING:
     from angelia.store.sql.recall import Recall
@@ -51,7 +51,7 @@ class SqlStore(ABC):
         self._occupancy = occupy(home) if home else None
 
     async def commit(self, *changes: Change, synced: bool = True) -> list[Entry]:
-        brief = PutBlob not in map(type, changes)  # hashing a picture cannot be cut short
+        brief = is_brief(changes)
         return await self._db.transact(
             lambda db: apply(db, changes), synced=synced, brief=brief, about=lambda: subjects(changes)
         )

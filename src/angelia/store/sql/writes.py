@@ -21,6 +21,7 @@ from angelia.store.sql.dialect import Connection
 from angelia.store.sql.search import indexable
 
 INLINE_BYTES = 2048  # a larger entry is stored once, by hash
+BRIEF_CHANGES, BRIEF_BYTES = 32, 32_768
 
 _IF_NEW = "ON CONFLICT DO NOTHING"
 
@@ -52,6 +53,17 @@ def apply(db: Connection, changes: Sequence[c.Change]) -> list[Entry]:
         elif not isinstance(change, c.Lease):
             _write(db, change, now)
     return _finish(db, begun, now)
+
+
+def is_brief(changes: Sequence[c.Change]) -> bool:
+    """Hashing a picture, or indexing a long text, cannot be cut short once it has begun."""
+    size = 0
+    for change in changes:
+        if isinstance(change, c.Put):
+            size += len(change.value) + len(change.text)
+        elif isinstance(change, c.PutBlob):
+            size += len(change.data)
+    return len(changes) <= BRIEF_CHANGES and size <= BRIEF_BYTES
 
 
 def subjects(changes: Sequence[c.Change]) -> set[object]:

@@ -8,7 +8,6 @@ gets only the COMMIT, which waits for the disk.
 import asyncio
 import contextlib
 import errno
-import itertools
 import os
 import sqlite3
 import time
@@ -29,8 +28,8 @@ MIGRATIONS = Path(__file__).parent / "migrations"
 BUSY_SECONDS = 30
 MOMENT = 0.003  # seconds, after which work is taken back and given to the thread
 YIELD_EVERY = 16  # glances, so that a run of them does not keep the event loop
-CHECKPOINT_EVERY = 64  # brief writes, the first goes to the thread, as only that empties the log
-LARGEST_NEAR = 2**20  # bytes in a row; SQLite cannot be interrupted within one
+CHECKPOINT_EVERY = 64  # writes on the loop, one goes to the thread, as only that empties the log
+LARGEST_NEAR = 2**18  # bytes in a row; SQLite cannot be interrupted within one
 
 _SETTINGS = ("foreign_keys = ON", "fullfsync = ON", "secure_delete = ON", "synchronous = FULL")
 
@@ -44,7 +43,7 @@ class Database:
         self._connection: Connection | None = None
         self._loops_own: list[Connection] = []  # a second is opened while the thread commits the first
         self._glances = 0
-        self._brief_writes = itertools.count()
+        self._near_writes_left = 0  # none at first, or short processes would never empty the log
         self._has_log = self._is_closing = False
 
     async def run(self, work: Callable[[Connection], T]) -> T:
@@ -74,7 +73,8 @@ class Database:
         self, work: Callable[[Connection], T], *, synced: bool = True, brief: bool = False, **_: object
     ) -> T:
         """Each takes effect once, alone and in order, without being asked to."""
-        if brief and self._thread.is_idle and next(self._brief_writes) % CHECKPOINT_EVERY:
+        if brief and self._thread.is_idle and self._near_writes_left:
+            self._near_writes_left -= 1
             with contextlib.suppress(sqlite3.Error, OSError):
                 if near := self._near():
                     return await self._transact_near(near, work, synced=synced)
@@ -82,7 +82,11 @@ class Database:
         def atomically(db: Connection) -> T:
             # With a rollback journal, a commit that is not synced could damage the file.
             db.set_synced(synced or not self._has_log)
-            return _atomically(db, lambda: work(db))
+            before = db.total_changes
+            value = _atomically(db, lambda: work(db))
+            if db.total_changes != before:  # else SQLite has not looked at the log's size
+                self._near_writes_left = CHECKPOINT_EVERY
+            return value
 
         return await self.run(atomically)
 
