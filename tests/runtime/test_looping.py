@@ -26,8 +26,17 @@ async def test_the_reply_is_stopped_and_paid_for_and_the_chat_goes_on(weak, agen
     assert (await chat.ask("Hello?")).text == "Hello."
 
 
-async def test_lines_that_are_only_alike_are_no_loop(weak, chat, model):
-    lines = [f"{number}. The same words stand in each of these lines.\n" for number in range(100)]
+@pytest.mark.parametrize(
+    "line",
+    [
+        "{}. The same words stand in each of these lines.\n",
+        "[0, 0, 0, 0, 0, 0, 0, 0],\n",
+        "|       |       |       |\n",
+        "[None, None, None],\n",
+    ],
+)
+async def test_lines_that_are_only_alike_or_say_nothing_are_no_loop(weak, chat, model, line):
+    lines = [line.format(number) for number in range(100)]
     model.script(say(*lines))
     assert (await chat.ask("Count")).text == "".join(lines).strip()
 

@@ -103,7 +103,7 @@ async def test_a_turn_that_soon_follows_another_takes_one_glance_in_all(fill, ho
 
     await told(chat, "Hi again")
 
-    assert sum(path.startswith(f"{home}/skills/") for path in looked) == index.MAX_GLANCE
+    assert looked.count(f"{home}/skills/group-4/skill-299/SKILL.md") == 1
 
 
 async def test_commands_and_views_never_lag(fill, home, chat, told, use):
