@@ -359,11 +359,14 @@ async def test_only_old_anchors_that_hold_nothing_are_dropped(store):
 
 
 async def test_the_leases_of_the_dead_are_dropped_and_a_sleepers_is_kept(connect):
-    store, dead = connect(), connect()
-    asleep, forgotten = await store.acquire("asleep", -86_400), await store.acquire("gone", -31 * 86_400)
+    store, beside, away, dead = (connect() for _ in range(4))
+    away._host = "another machine"
+    long_asleep = [await each.acquire(f"here {id(each)}", -31 * 86_400) for each in (store, beside)]
+    asleep, forgotten = await away.acquire("asleep", -86_400), await away.acquire("gone", -31 * 86_400)
     killed = await dead.acquire("killed", 60)
     await dead.close()
 
     await store.drop_dead_leases()
 
     assert [await store.renew(each, 60) for each in (asleep, forgotten, killed)] == [True, False, False]
+    assert [await store.renew(each, 60) for each in long_asleep] == [True, True]

@@ -37,9 +37,9 @@ class Presence:
             raise
         self._descriptor = descriptor
 
-    def has_died(self, host: str, holder: str) -> bool:
-        """False for a holder on another machine: only its lease's expiry can tell."""
-        if self._folder is None or host != self.host or holder == self.id:
+    def has_died(self, holder: str) -> bool:
+        """Only for a holder on this machine."""
+        if self._folder is None or holder == self.id:
             return False
         return not _is_locked(self._folder / f"{holder}.alive")
 

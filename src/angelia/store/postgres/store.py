@@ -75,9 +75,6 @@ class PostgresStore(SqlStore):
         """Frees the dead rows. It cannot overwrite their bytes, nor reach the server's log of changes."""
         await self._db.run(lambda db: db.execute(f"VACUUM (SKIP_LOCKED, TRUNCATE FALSE) {_WITH_TEXT}"))
 
-    def _has_died(self, host: str, holder: str) -> bool:
-        return host == self._host and self._presence.has_died(self._presence.host, holder)
-
     def _index(self) -> MessageIndex:
         return message_index
 

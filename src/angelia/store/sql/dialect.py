@@ -16,7 +16,7 @@ LISTED = "(SELECT value FROM json_each(?))"  # after IN, for a `Listed`
 ENTRY = "kind, version, coalesce(body, data), seq, entries.time"  # as `decode_entry` takes it
 WITH_BODIES = "entries LEFT JOIN blobs ON hash = blob"
 
-FORGOTTEN_AFTER = 30 * 86_400  # seconds of silence, after which a process is taken for dead
+FORGOTTEN_AFTER = 30 * 86_400  # seconds of silence, after which one on another machine is taken for dead
 
 LEASE_LOST = "Another process took this work over, or erased it, while this one ran."
 NO_OWNER = "Nothing was saved: the conversation, person or chat does not exist, or has been erased."

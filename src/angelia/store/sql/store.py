@@ -48,6 +48,7 @@ class SqlStore(ABC):
     def __init__(self, home: Path | None) -> None:
         """With a `home`, the lease of a process that dies is free at once to the others in that folder."""
         self._presence = Presence(home / "run" if home else None)
+        self._host = self._presence.host  # those that share it can tell whether the other lives
         self._occupancy = occupy(home) if home else None
 
     async def commit(self, *changes: Change, synced: bool = True) -> list[Entry]:
@@ -262,7 +263,11 @@ class SqlStore(ABC):
     async def drop_dead_leases(self) -> None:
         rows = await self._rows("SELECT fence, host, holder, expires FROM leases")
         long_ago = time.time() - FORGOTTEN_AFTER
-        if dead := [(fence,) for fence, *holder, end in rows if end < long_ago or self._has_died(*holder)]:
+        if dead := [
+            (fence,)
+            for fence, host, holder, end in rows
+            if (self._has_died(host, holder) if host == self._host else end < long_ago)
+        ]:
             await self._db.transact(lambda db: db.executemany("DELETE FROM leases WHERE fence = ?", dead))
 
     async def erase_conversation(self, *conversations: str) -> list[str]:
@@ -293,7 +298,8 @@ class SqlStore(ABC):
             self._occupancy.close()
 
     def _has_died(self, host: str, holder: str) -> bool:
-        return self._presence.has_died(host, holder)
+        """False for a holder on another machine: only its lease's expiry can tell."""
+        return host == self._host and self._presence.has_died(holder)
 
     @abstractmethod
     def _index(self) -> MessageIndex:

@@ -44,7 +44,7 @@ class SqliteStore(SqlStore):
                 return None
             fence = db.execute(
                 "INSERT OR REPLACE INTO leases (name, host, holder, expires) VALUES (?, ?, ?, ?)",
-                (name, self._presence.host, self._presence.id, time.time() + seconds),
+                (name, self._host, self._presence.id, time.time() + seconds),
             ).lastrowid
             return Lease(name, fence or 0)
 
