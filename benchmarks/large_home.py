@@ -188,25 +188,34 @@ async def idle(home, model, seconds):
     return {"gateway run: an idle second": used / seconds, "gateway run: idle peak, MB": peak}
 
 
-async def upkeep(home, script, _):
-    """One more job runs some times, and then the daily expiry takes those runs and no others."""
+async def upkeep(homes, script):
+    """One more job runs some times in each home by turns, and then the expiry takes those runs alone."""
     script.watch(os.getpid())
-    began, times = datetime.now(UTC), []
-    async with Agent(home, clock=lambda: began + timedelta(seconds=len(times))) as agent:
-        runtime, chat = agent._runtime, agent.start(folder=home / "work")
-        (job,) = json.loads(await chat.command(NEW_JOB.replace("52 weeks", "1s") + " --json"))
-        while len(times) < RUNS:
-            times.append(time.process_time())
-            await chat.command("/cron tick")
-            times[-1] = time.process_time() - times[-1]
-        await chat.command(f"/cron remove {job['id']}")
-        runs = [each for each in await runtime.store.finished_runs(math.inf) if each.folder == job["folder"]]
-        assert len(runs) == RUNS
-        with mock.patch.object(runtime.store, "finished_runs", mock.AsyncMock(return_value=runs)):
-            before = time.process_time()
-            await retention.expire(runtime)
-        expiry = time.process_time() - before
-    return {"A job's run": 1000 * statistics.median(times), f"Expiry of {RUNS} runs": 1000 * expiry}
+    began, passed, opened = datetime.now(UTC), timedelta(), {}
+    async with contextlib.AsyncExitStack() as stack:
+        for size, home in homes.items():
+            agent = await stack.enter_async_context(Agent(home, clock=lambda: began + passed))
+            chat = agent.start(folder=home / "work")
+            (job,) = json.loads(await chat.command(NEW_JOB.replace("52 weeks", "1s") + " --json"))
+            opened[size] = agent._runtime, chat, job, []
+        for _ in range(RUNS):
+            passed += timedelta(seconds=1)
+            for _, chat, _, times in opened.values():
+                times.append(await timed(chat.command("/cron tick")))
+        for size, (runtime, chat, job, times) in opened.items():
+            await chat.command(f"/cron remove {job['id']}")
+            finished = await runtime.store.finished_runs(math.inf)
+            runs = [each for each in finished if each.folder == job["folder"]]
+            assert len(runs) == RUNS
+            with mock.patch.object(runtime.store, "finished_runs", mock.AsyncMock(return_value=runs)):
+                yield f"Expiry of {RUNS} runs", size, await timed(retention.expire(runtime))
+            yield "A job's run", size, statistics.median(times)
+
+
+async def timed(work):
+    before = time.process_time()
+    await work
+    return 1000 * (time.process_time() - before)
 
 
 async def measure(options, root):
@@ -222,11 +231,13 @@ async def measure(options, root):
                     await fill(home, size)
                     (home / "filled").touch()
             for _ in range(options.rounds):
-                for part in (one_shot, gateway, serve, upkeep):
+                for part in (one_shot, gateway, serve):
                     for size, home in homes.items():
                         for label, value in (await part(home, script, api)).items():
                             figures[label][size].append(value)
                         model.requests.clear()
+                async for label, size, value in upkeep(homes, script):
+                    figures[label][size].append(value)
             rests = await asyncio.gather(*(idle(home, model, options.idle) for home in homes.values()))
             for size, rest in zip(homes, rests, strict=True):
                 for label, value in rest.items():

@@ -195,9 +195,7 @@ class Life:
         self.troubles[trouble] += 1
         if trouble == "full disk":  # but for a little, so that it ends at some step of the work
             self.rows("PRAGMA wal_checkpoint(TRUNCATE)")  # or the log would have room of its own
-            room = shutil.disk_usage(self.home).free - self.chance.randrange(400_000)
-            with (self.home / "filler").open("wb") as file:
-                os.posix_fallocate(file.fileno(), 0, room)
+            self.fill_disk(spare=self.chance.randrange(400_000))
         elif trouble == "failing model":
             self.model.failure = self.chance.choice([http_error(503), stream(done=False, hang_up=True)])
         self.clock.set(midnight + 9 * HOUR)
@@ -228,6 +226,12 @@ class Life:
         await self.settled()
         await asyncio.sleep(0.5)  # for the day's expiry
         self.readings.append(self.reading())
+
+    def fill_disk(self, spare):
+        with (self.home / "filler").open("wb") as file:
+            while (room := shutil.disk_usage(self.home).free - spare) > 0:
+                with contextlib.suppress(OSError):  # the gateway has written meanwhile
+                    os.posix_fallocate(file.fileno(), os.fstat(file.fileno()).st_size, room)
 
     def date_files(self):
         """The file system knows only the real time, which is before the first day."""
