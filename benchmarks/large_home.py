@@ -41,7 +41,7 @@ SPAN = 5 * 365 * 86_400
 STEPS, TURNS, RUNS = 100, 5, 20
 OWNER = int(time.time())  # a home that was kept knows the numbers of an earlier chat's messages
 NEW_JOB = "/cron create 'every 52 weeks' Report --deliver none"
-MAX_GROWTH = 1.1  # over the usual home; two medians of one home can differ by half of that
+MAX_GROWTH = 1.1  # over the usual home
 FLAT = (
     *("Launch to first request", "gateway run: ready", "serve: ready"),
     *("A tool step", "A chat message to its request", "A job's run"),
@@ -243,9 +243,9 @@ async def measure(options, root):
                 for label, value in rest.items():
                     figures[label][size].append(value)
     print(f"{'Thousands of messages; skills; jobs':40}", *(f"{size:9,}" for size in homes))
-    medians = {label: [*map(statistics.median, row.values())] for label, row in figures.items()}
-    missed = [label for label in FLAT if medians[label][2] > MAX_GROWTH * medians[label][1]]
-    for label, row in medians.items():
+    least = {label: [*map(min, row.values())] for label, row in figures.items()}  # as noise only adds
+    missed = [label for label in FLAT if least[label][2] > MAX_GROWTH * least[label][1]]
+    for label, row in least.items():
         print(f"{label:40}", *(f"{each:9,.1f}" for each in row), "missed" * (label in missed))
     return bool(missed)
 

@@ -21,10 +21,11 @@ from statistics import median
 from agents import AGENTS, Agent
 from launch import Process, Result, Sandbox, cpu_seconds, is_isolated, isolate, sandbox
 from stand_in import Json, Reply, Request, ToolCall
-from targets import judge
+from targets import HERMES, judge
 
 Row = dict[str, float]
 WINDOW = 50  # steps averaged at each end of a long run
+MORE_READS = 3  # in each round, for the two that are compared: a run is so short that noise can double it
 
 
 class Turn:
@@ -203,7 +204,7 @@ def main(known: Sequence[Agent] = AGENTS) -> int:
         isolate()
 
     table = Table(agents)
-    if "install" in options.parts:
+    if "install" in options.parts and not options.extras:  # the target is for the base
         for agent in agents:
             table.add(agent, measure_install, agent)
     if "start" in options.parts:
@@ -218,6 +219,9 @@ def main(known: Sequence[Agent] = AGENTS) -> int:
         for kind in ("shell", "read") * rounds:
             for agent in agents if kind in options.parts else ():
                 table.add(agent, measure_loop, agent, kind, steps)
+            if kind == "read" and kind in options.parts and steps <= WINDOW:
+                for agent in [each for each in agents if each.name != HERMES] * MORE_READS:
+                    table.add(agent, measure_loop, agent, kind, steps)
     verdicts = list(judge(table.median))
     print(table, "\n| Target | Limit | Measured | Met |\n| --- | --- | --- | --- |", sep="\n")
     for name, limit, value in verdicts:
